@@ -1,0 +1,8 @@
+"""Table files as users save them, read as text, and the numbers and times in that text."""
+
+from .files import find_files, read_tables
+from .numbers import is_missing, parse_numbers
+from .table import Table
+from .times import looks_like_times, parse_times
+
+__all__ = ["Table", "find_files", "is_missing", "looks_like_times", "parse_numbers", "parse_times", "read_tables"]

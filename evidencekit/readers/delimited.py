@@ -1,0 +1,84 @@
+"""Delimited text to a grid."""
+
+import re
+
+import clevercsv
+import polars as pl
+
+from evidencekit.errors import InputError
+
+from .grid import Grid, by_position
+from .limits import check_shape
+
+SEPARATORS = [",", ";", "\t", "|"]
+QUOTED = r'"[^"]*(?:""[^"]*)*"'
+
+
+def read_delimited(source: str, text: str) -> Grid:
+    repairs = {}
+    if text.startswith("#separator"):  # Zeek keeps its column names in one of its comment lines.
+        text, repairs["comment rows"] = re.subn(r"(?m)^#(?!fields\t).*\n", "", text)
+        text, separator = text.replace("#fields\t", ""), "\t"
+    elif declared := re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE):
+        text, separator = text[declared.end() :], declared[1]
+        repairs["separator lines"] = 1
+    else:
+        separator = _sniff(text)
+    plain = '"' not in text and separator in SEPARATORS
+    cells, widths = (_split_plain if plain else _split_quoted)(source, text, separator)
+    return Grid(source, cells, widths=widths, separator=separator, repairs=repairs)
+
+
+def _sniff(text: str) -> str:
+    # What is quoted or long says nothing about the separator, and the sniffer is slow.
+    head = re.sub(r"[^,;\t| \n]{40,}", "x", re.sub(QUOTED, "x", text[:2_000_000])).replace('"', "")
+    lines = [line for line in head.split("\n", 200)[:-1] if line.strip(",;\t| ")][:30] or [head]
+    while len(lines) > 2 and sum(map(len, lines)) > 20_000:
+        lines.pop()
+    # A separator is on most lines. Spaces are common inside cells, so they count only where nothing else does.
+    candidates = [mark for mark in SEPARATORS if sum(mark in line for line in lines) * 2 >= len(lines)]
+    candidates = candidates or [mark for mark in SEPARATORS if mark in lines[-1] and mark in lines[len(lines) * 3 // 4]]
+    if len(candidates) > 1:
+        dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=candidates)
+        return (dialect and dialect.delimiter) or candidates[0]
+    if candidates:
+        return candidates[0]
+    return " " if all(" " in line.strip() for line in lines) else ","
+
+
+def _split_plain(source: str, text: str, separator: str) -> tuple[pl.DataFrame, pl.Series]:
+    lines = pl.Series([text]).str.split("\n").explode().head(-1)
+    widths = lines.str.count_matches(separator, literal=True) + 1
+    width = max(widths, default=1)
+    check_shape(source, len(widths), width)
+    # The widest row may come late, so a made-up header declares the width.
+    names = separator.join(map(str, range(width)))
+    cells = pl.read_csv(f"{names}\n{text}".encode(), separator=separator, quote_char=None, infer_schema=False)
+    return cells, widths
+
+
+def _split_quoted(source: str, text: str, separator: str) -> tuple[pl.DataFrame, pl.Series]:
+    """Unlike `read_csv`, this counts each row's fields, and takes a space before a quote and an inch mark in a cell."""
+    mark = f"\\x{{{ord(separator):x}}}"
+    end = r"(?: *\n| +)" if separator == " " else rf"[{mark}\n]"
+    pad = "" if separator == " " else " *"
+    whole = pl.Series([text]).str.replace_all("(?m)^ +", "") if separator == " " else pl.Series([text])
+    fields = whole.str.extract_all(rf"(?:{pad}{QUOTED}{pad}|[^{mark}\n]*){end}").explode()
+    ends = fields.str.ends_with("\n").arg_true().cast(pl.Int64) + 1
+    starts = ends.shift(1, fill_value=0)
+    widths = ends - starts
+    width = max(widths, default=1)
+    check_shape(source, len(widths), width)
+
+    fields = fields.str.strip_chars_end(f"{separator}\n")
+    opened = fields.str.strip_chars_start(" ").str.starts_with('"').arg_true()
+    quoted = fields.gather(opened).str.strip_chars(" ")
+    unclosed = opened.filter(quoted.str.count_matches('"', literal=True) % 2 == 1)
+    if len(unclosed):
+        raise InputError(
+            f"{source} has a quote that never closes in row {(ends <= unclosed[0]).sum() + 1} from the top, so it may "
+            "be cut off; close the quote or copy the file again."
+        )
+    inner = quoted.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
+    fields = fields.scatter(opened, inner.zip_with(quoted.str.ends_with('"'), quoted))
+    return by_position([fields.gather((starts + at).set(widths <= at, None)) for at in range(width)]), widths

@@ -1,0 +1,20 @@
+"""What each format's reader hands on: text cells, before any row is known to be the header."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+
+@dataclass(frozen=True)
+class Grid:
+    source: str
+    cells: pl.DataFrame  # String columns; their names mean nothing
+    names: list[str] | None = None  # where the format stores them apart from the rows
+    widths: pl.Series | None = None  # the fields in each row of delimited text, where null may mean absent or blank
+    separator: str | None = None
+    repairs: dict[str, int] = field(default_factory=dict)
+
+
+def by_position(columns: list[pl.Series]) -> pl.DataFrame:
+    """A frame with neutral column names, because a user's may repeat or be taken by polars for patterns."""
+    return pl.DataFrame([column.alias(str(index)) for index, column in enumerate(columns)])

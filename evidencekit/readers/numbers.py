@@ -1,0 +1,75 @@
+"""Numbers and missing markers in text cells, and a file's decimal mark."""
+
+import polars as pl
+
+from evidencekit.errors import InputError
+
+MISSING = ["", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "-", "?"]
+# Thousands are grouped with these whatever the decimal mark: spaces of three widths and the Swiss apostrophe.
+GROUP_MARKS = " \u00a0\u202f\u2009'\u2019"
+OTHER_MARK = {".": ",", ",": "."}
+
+
+def is_missing(cells: pl.Series) -> pl.Series:
+    """Whether each cell is blank or a usual missing marker."""
+    return _text(cells).str.to_lowercase().is_in(MISSING).fill_null(True).alias(cells.name)
+
+
+def parse_numbers(cells: pl.Series, decimal: str = ".") -> pl.Series:
+    """Each cell as a Float64, or null where it holds no number.
+
+    >>> parse_numbers(pl.Series(["1.234,5", "Infinity", "NaN", "open"]), decimal=",").to_list()
+    [1234.5, inf, None, None]
+    """
+    text = _text(cells)
+    numbers = text.cast(pl.Float64, strict=False)
+    if decimal != "." or numbers.null_count() > text.null_count():
+        numbers = text.to_frame().select(_number(pl.first(), decimal)).to_series()
+    return numbers.fill_nan(None).alias(cells.name)
+
+
+def find_decimal(source: str, cells: pl.DataFrame, names: list[str], separator: str | None) -> str:
+    """The decimal mark that more columns need. Where none needs either, as with 1,234, the separator decides."""
+    commas = cells.select(pl.all().str.contains(",", literal=True).any()).row(0)
+    if not any(commas):
+        return "."
+    votes = {".": 0, ",": 0}
+    doubtful = None
+    for name, column, has_comma in zip(names, cells, commas, strict=True):
+        # Decimals may be rare in a column, so the sample is drawn from the cells that have a mark.
+        marked = column.filter(column.str.contains("[.,]")).head(1000)
+        if marked.is_empty():
+            continue
+        readable = {mark: parse_numbers(marked, mark).count() for mark in votes}
+        best = max(readable, key=readable.__getitem__)
+        if readable[best] < 0.9 * len(marked):
+            continue
+        if readable["."] != readable[","]:
+            votes[best] += 1
+        elif has_comma:
+            doubtful = doubtful or (name, marked[0])
+    if votes["."] != votes[","]:
+        return max(votes, key=votes.__getitem__)
+    if doubtful and separator not in (",", None):
+        raise InputError(
+            f"{source} has {doubtful[1]!r} in column {doubtful[0]!r} and nothing to show whether the comma marks "
+            "decimals or thousands; save it with decimal points and no thousands marks."
+        )
+    return "," if votes[","] and separator == ";" else "."
+
+
+def _text(cells: pl.Series) -> pl.Series:
+    # Series methods look the column up by name, and polars takes some names for patterns.
+    return cells.alias("cell").cast(pl.String).str.strip_chars()
+
+
+def _number(text: pl.Expr, decimal: str) -> pl.Expr:
+    marks = f"[{OTHER_MARK[decimal]}{GROUP_MARKS}]"
+    text = text.str.replace_many(["\u2212", "\u221e"], ["-", "inf"])
+    grouped = text.str.contains(
+        rf"^[+-]?[1-9][0-9]{{0,2}}(?:(?:,[0-9]{{2}})*{marks}[0-9]{{3}})+(?:[{decimal}][0-9]*)?$"
+    )
+    text = pl.when(grouped).then(text.str.replace_all(marks, "")).otherwise(text)
+    if decimal == ",":
+        text = text.str.replace_many([",", "."], [".", ","])
+    return text.cast(pl.Float64, strict=False)

@@ -1,0 +1,145 @@
+"""Dates, times of day and epoch counts in text cells, as seconds."""
+
+import re
+from datetime import UTC, datetime
+
+import polars as pl
+
+from evidencekit.errors import InputError
+
+from .numbers import is_missing, parse_numbers
+
+MONTH_NAMES = "january february march april may june july august september october november december"
+MONTHS = {
+    spelling: number
+    for number, name in enumerate(MONTH_NAMES.split(), 1)
+    for spelling in (name, name[:3], name[:4], str(number), f"{number:02}")
+}
+CLOCK = (
+    r"(?P<hour>[0-9]{1,2})(?::(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:[.,][0-9]+)?))?)?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)? ?(?:(?P<sign>[+-])(?P<zone_hour>[0-9]{2}):?(?P<zone_minute>[0-9]{2})?)?"
+)
+STAMP = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?P<a>[0-9]{1,4}|[a-z]{3,9})(?P<mark>[-/ ]|\. ?)(?P<b>[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?:[-/ ]|[.,] ?)"
+    rf"(?P<c>[0-9]{{4}}|[0-9]{{1,2}})(?:(?:t|_|,? | at ){CLOCK})?$"
+)
+# Other spellings, each rewritten to one that STAMP reads. A time of day falls on the epoch's first day.
+RESPELLINGS = {
+    r"\s+": " ",
+    r"^((?:19|20)[0-9]{2})([01][0-9])([0-3][0-9])[t_ ]?([0-9]{2}):?([0-9]{2}):?([0-9]{2})": "$1-$2-$3 $4:$5:$6",
+    r"^(?:[a-z]{3} )?([a-z]{3} [0-9]{1,2}) ([0-9:.]{8,}) ([0-9]{4})$": "$1 $3 $2",
+    r"^([0-9]{1,2}:[0-9]{2})": "1970-01-01 $1",
+}
+# Each bound is the year 1973 in its unit, and the year 5138 in the next coarser one.
+EPOCH_UNITS = {1e17: 1e9, 1e14: 1e6, 1e11: 1e3}
+
+
+def parse_times(cells: pl.Series, decimal: str = ".", format: str | None = None) -> pl.Series:
+    """Seconds since the epoch for dates, since midnight for times of day; plain numbers are seconds already.
+
+    `format` takes the codes of `datetime.strptime`. A time with no zone is UTC.
+
+    >>> parse_times(pl.Series(["13/01/1970 00:00", "1970-01-01T01:00:01+01:00", None])).to_list()
+    [1036800.0, 1.0, None]
+    """
+    text = cells.alias("cell").cast(pl.String).str.strip_chars()
+    text = text.set(is_missing(text), None)
+    if format is not None:
+        known = text.drop_nulls().unique()
+        parsed = pl.Series([_by_format(value, format) for value in known], dtype=pl.Float64)
+        seconds = text.replace_strict(known, parsed, default=None, return_dtype=pl.Float64)
+    else:
+        seconds = _counted(text, decimal)
+        if seconds.count() * 2 <= text.count():
+            seconds = _written(text, cells.name)
+    unread = text.filter(text.is_not_null() & seconds.is_null())
+    if len(unread):
+        expected = f"does not match {format!r}" if format else "cannot be read as a time like the rest"
+        raise InputError(
+            f"Column {cells.name!r} has {unread[0][:60]!r}, which {expected}; "
+            "correct the value or set time_format in the spec."
+        )
+    return seconds.alias(cells.name)
+
+
+def looks_like_times(cells: pl.Series) -> bool:
+    """Whether nearly all of a sample of the cells are written dates or times of day."""
+    sample = cells.alias("cell").drop_nulls()
+    sample = sample.gather_every(len(sample) // 100 + 1).cast(pl.String)
+    sample = sample.filter(~is_missing(sample))
+    return len(sample) > 0 and are_times(sample).sum() >= 0.9 * len(sample)
+
+
+def are_times(text: pl.Series) -> pl.Series:
+    """Whether each cell is a written date or time of day, in either order of day and month."""
+    parts = _parts(text)
+    readable = _seconds(parts, day_first=True).is_not_null() | _seconds(parts, day_first=False).is_not_null()
+    # 1.2.10 is a version more often than a date, and fourteen digits may be a counter.
+    return readable & ~text.str.contains(r"^(?:[0-9]+|[0-9]\.[0-9]+\.[0-9]{1,2}|[0-9]+\.[0-9]\.[0-9]{1,2})$")
+
+
+def _counted(text: pl.Series, decimal: str) -> pl.Series:
+    numbers = parse_numbers(text, decimal)
+    numbers = numbers.set(numbers.is_infinite() | text.str.contains(r"^20[0-9]{2}[01][0-9]{9}$"), None)
+    typical = numbers.abs().quantile(0.5)
+    return numbers / next((unit for bound, unit in EPOCH_UNITS.items() if typical and typical >= bound), 1.0)
+
+
+def _written(text: pl.Series, name: str) -> pl.Series:
+    parts = _parts(text)
+    day_first, month_first = _seconds(parts, day_first=True), _seconds(parts, day_first=False)
+    if day_first.count() != month_first.count():
+        return max(day_first, month_first, key=pl.Series.count)
+    doubtful = text.filter(day_first.ne_missing(month_first))
+    if len(doubtful):
+        raise InputError(
+            f"Column {name!r} has dates such as {doubtful[0]!r} that do not show whether the day or the month comes "
+            "first; set time_format in the spec, for example '%d/%m/%Y %H:%M:%S'."
+        )
+    return day_first
+
+
+def _parts(text: pl.Series) -> pl.DataFrame:
+    text = text.str.strip_chars().str.to_lowercase()
+    for pattern, respelling in RESPELLINGS.items():
+        text = text.str.replace_all(pattern, respelling)
+    return text.str.extract_groups(STAMP).struct.unnest()
+
+
+def _seconds(parts: pl.DataFrame, day_first: bool) -> pl.Series:
+    """`day_first` settles only the dates whose spelling leaves the order open."""
+
+    def number(name: str) -> pl.Expr:
+        return pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
+
+    a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
+    year_first = a.str.contains("^[0-9]{4}$")
+    dotted = pl.col("mark").str.starts_with(".")
+    month_leads = a.str.contains("[a-z]") | ~(year_first | b.str.contains("[a-z]") | dotted | day_first)
+    year = pl.when(year_first).then(a).otherwise(c)
+    century = pl.when(year.str.len_chars() == 4).then(pl.lit("")).when(year < "69").then(pl.lit("20"))
+    year = century.otherwise(pl.lit("19")) + year
+    month = pl.when(month_leads).then(a).otherwise(b).replace_strict(MONTHS, default=None)
+    day = pl.when(year_first).then(c).when(month_leads).then(b).otherwise(a)
+    date = pl.format("{}-{}-{}", year, month, day).str.to_date("%Y-%m-%d", strict=False)
+
+    hour, minute, second = number("hour"), number("minute"), number("second")
+    valid = (year.str.len_chars() == 4) & (hour <= 24) & (minute < 60) & (second < 61)
+    hour = pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * (pl.col("half") == "pm"))
+    zone = (number("zone_hour") * 60 + number("zone_minute")) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    seconds = date.cast(pl.Int64) * 86400 + (hour * 60 + minute - zone) * 60 + second
+    return parts.select(pl.when(valid).then(seconds)).to_series()
+
+
+def _by_format(value: str, format: str) -> float | None:
+    if "%f" in format:
+        value = re.sub(r"(?<=[.,][0-9]{6})[0-9]+", "", value)  # strptime stops at microseconds
+    if not re.search("%[Yycx]", format):
+        # With no date the day is the epoch's first; with only the year lacking, a leap year admits 29 February.
+        value, format = f"{1972 if re.search('%[dj]', format) else 1970} {value}", f"%Y {format}"
+    try:
+        moment = datetime.strptime(value, format)
+    except (ValueError, re.error):
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,0 +1,145 @@
+"""Parquet, JSON and workbooks to grids, each value spelled as a CSV of the same table would spell it."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import fastexcel
+import polars as pl
+
+from evidencekit.errors import InputError
+
+from .grid import Grid, by_position
+from .limits import check_shape, check_size
+
+
+def read_parquet(source: str, data: bytes) -> Grid:
+    try:
+        scan = pl.scan_parquet(io.BytesIO(data))
+        check_shape(source, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
+        columns = [leaf for column in scan.collect() for leaf in _leaves(column.name, column)]
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise InputError(f"{source} is a cut-off or damaged Parquet file; copy or export it again.") from error
+    return Grid(source, by_position([_spell(column) for _, column in columns]), names=[name for name, _ in columns])
+
+
+def read_json(source: str, text: str) -> Grid:
+    """Objects one after another, as in JSON lines, or in one array."""
+    decoder, space = json.JSONDecoder(), json.decoder.WHITESPACE  # type: ignore[attr-defined]
+    records: list[dict[str, str | None]] = []
+    names: dict[str, str | None] = {}
+    at = space.match(text).end()
+    try:
+        while at < len(text):
+            value, end = decoder.raw_decode(text, at)
+            for record in value if isinstance(value, list) else [value]:
+                if not isinstance(record, dict):
+                    raise json.JSONDecodeError("", text, at)
+                records.append(_flatten(record, "", {}))
+                names.update(records[-1])
+                check_shape(source, len(records), len(names))
+            at = space.match(text, end).end()
+    except (ValueError, RecursionError) as error:
+        line = text.count("\n", 0, at) + 1
+        raise InputError(
+            f"{source} has a cut-off or invalid JSON record from line {line}; write one whole object a line."
+        ) from error
+    columns = {name: _json_column([record.get(name) for record in records]) for name in names}
+    # A nested object that is null in some records is not a column of its own.
+    parents = {name[:at] for name in names for at, character in enumerate(name) if character == "."}
+    columns = {name: column for name, column in columns.items() if name not in parents or column.count()}
+    return Grid(source, by_position(list(columns.values())), names=list(columns))
+
+
+def read_workbook(source: str, data: bytes, archive: zipfile.ZipFile) -> list[Grid]:
+    """A grid for each sheet that holds a table."""
+    check_size(source, sum(member.file_size for member in archive.infolist()))
+    sheets = {}
+    try:
+        book = fastexcel.read_excel(data)
+        for name in book.sheet_names:
+            sheet = book.load_sheet(name, header_row=None, dtypes="string")
+            check_shape(source, sheet.height, sheet.width)
+            if sheet.height and sheet.visible == "visible":
+                numbers = book.load_sheet(name, header_row=None, dtypes="float").to_polars()
+                sheets[name] = _sheet_text(sheet.to_polars(), numbers)
+    except fastexcel.FastExcelError as error:
+        raise InputError(f"{source} is a damaged workbook; open it and save it again as XLSX or CSV.") from error
+    # Beside a table, a sheet of one row or one column is a cover or a note.
+    sheets = {name: cells for name, cells in sheets.items() if min(cells.shape) > 1} or sheets
+    if not sheets:
+        raise InputError(f"{source} is empty; give a workbook with a header row and data.")
+    repairs = {"sheets skipped": len(book.sheet_names) - len(sheets)}
+    return [
+        Grid(f"{source}/{name}" if len(sheets) > 1 else source, cells, repairs=repairs)
+        for name, cells in sheets.items()
+    ]
+
+
+def _sheet_text(text: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
+    # Read as text, a number has nine decimals: too few for a small one, and noise on a large one. Read as a number,
+    # text is lost. So both are read, and the number is spelled anew only where its text is wrong.
+    cells, exact = pl.concat(text.get_columns()), pl.concat(numbers.get_columns(), rechunk=True)
+    cells = cells.rechunk()
+    rounded = (cells.cast(pl.Float64, strict=False) != exact) | cells.str.contains(r"^-?[0-9]{7,}\.[0-9]{7,9}$")
+    cells = _spell(exact).zip_with(rounded.fill_null(False), cells)
+    cells = cells.str.strip_prefix("1899-12-31 ")  # a time of day is stored as a moment of this day
+    return by_position([_drop_midnight(cells.slice(at * text.height, text.height)) for at in range(text.width)])
+
+
+def _drop_midnight(column: pl.Series) -> pl.Series:
+    """A workbook stores a date as its midnight."""
+    midnights = column.str.ends_with(" 00:00:00").sum()
+    dates = midnights and midnights == column.str.contains(r"^[0-9-]{10} [0-9]{2}:").sum()
+    return column.str.strip_suffix(" 00:00:00") if dates else column
+
+
+def _leaves(name: str, column: pl.Series) -> Iterator[tuple[str, pl.Series]]:
+    column = column.alias("cell")
+    if column.dtype != pl.Struct:
+        yield name, column
+        return
+    for inner in column.struct.unnest():
+        yield from _leaves(f"{name}.{inner.name}", inner)
+
+
+def _spell(column: pl.Series) -> pl.Series:
+    if column.dtype.is_float():
+        return column.cast(pl.String).str.strip_suffix(".0")
+    if isinstance(column.dtype, pl.Datetime):
+        return column.dt.to_string("%Y-%m-%d %H:%M:%S%.f" + ("%:z" if column.dtype.time_zone else ""))
+    if column.dtype == pl.Time:
+        return column.dt.to_string("%H:%M:%S%.f")
+    if column.dtype == pl.Duration:
+        return _spell(column.dt.total_seconds(fractional=True))
+    if column.dtype == pl.Binary:
+        return column.bin.encode("hex")
+    if column.dtype.is_nested():
+        return pl.Series([_json_text(value) for value in column.to_list()], dtype=pl.String)
+    return column.cast(pl.String)
+
+
+def _flatten(record: dict[str, Any], prefix: str, into: dict[str, str | None]) -> dict[str, str | None]:
+    for key, value in record.items():
+        if type(value) is dict:
+            _flatten(value, f"{prefix}{key}.", into)
+        else:
+            into[prefix + key] = _json_text(value)
+    return into
+
+
+def _json_text(value: Any) -> str | None:
+    if value is None or type(value) is str:
+        return value
+    if type(value) in (int, float):
+        return repr(value).removesuffix(".0")
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _json_column(values: list[str | None]) -> pl.Series:
+    try:
+        return pl.Series(values, dtype=pl.String)
+    except (UnicodeError, TypeError):  # a logger that cuts a string may leave half of an escaped surrogate pair
+        return pl.Series([value and value.encode(errors="replace").decode() for value in values], dtype=pl.String)
