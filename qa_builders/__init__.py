@@ -1,0 +1,1 @@
+"""Tables in, evidence-QA datasets out."""

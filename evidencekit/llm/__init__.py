@@ -1,0 +1,1 @@
+"""Tuning a causal language model on cases, and reading calibrated verdicts from it."""

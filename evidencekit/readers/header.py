@@ -32,7 +32,7 @@ def find_heading(source: str, cells: pl.DataFrame, given: Sequence[str] | None) 
     at = _count_titles(kinds)
     named = _names_values(kinds[at], kinds[at + 1 :])
     if given is None:
-        if VALUE in kinds[at] and not named and not _is_numbering(rows[at]):
+        if VALUE in kinds[at] and not (named and _words_are_new(rows[at:], kinds[at])) and not _is_numbering(rows[at]):
             raise InputError(
                 f"{source} starts with values where its column names should be; add a header row or give `header` "
                 "in the spec."
@@ -76,16 +76,14 @@ def _names_values(row: list[int], below: list[list[int]]) -> bool:
 def _count_titles(kinds: list[list[int]]) -> int:
     """Titles are the rows above a row of names that is fuller than each of them."""
     filled = [len(row) - row.count(BLANK) for row in kinds]
-    for index in range(1, len(kinds)):
-        above, row, below = max(filled[:index]), kinds[index], kinds[index + 1 :]
-        if filled[index] <= above or filled[index] * 2 <= max(filled):
-            continue
-        named = _names_values(row, below)
-        if (VALUE not in row and (named or above * 2 <= filled[index])) or (named and above * 2 <= filled[index]):
-            return index
-        if above * 2 <= filled[index] or VALUE in row:
-            break
-    return 0
+    titles = 0
+    for index in range(1, filled.index(max(filled)) + 1):
+        above, row = max(filled[:index]), kinds[index]
+        # Any two of these signs will do: a header may hold a number, and a table may hold none.
+        signs = (VALUE not in row) + _names_values(row, kinds[index + 1 :]) + (above * 2 <= filled[index])
+        if filled[index] > above and signs >= 2:
+            titles = index
+    return titles
 
 
 def _is_numbering(row: Row) -> bool:
@@ -97,9 +95,13 @@ def _is_numbering(row: Row) -> bool:
 
 
 def _is_units(rows: Sequence[Row], kinds: list[list[int]]) -> bool:
-    """Units are short words above numbers. A word that recurs in its column, such as a class, is data."""
-    if not rows or VALUE in kinds[0] or not _names_values(kinds[0], kinds[1:]):
+    """Units are words, at least one of them above numbers, or only the dashes that stand for no unit."""
+    if not rows or VALUE in kinds[0]:
         return False
-    later = [row for row in rows[1:] if row != rows[0]]
-    words = [(index, cell) for index, cell in enumerate(rows[0]) if cell and kinds[0][index] == WORD]
-    return all(len(cell) <= 30 and all(row[index] != cell for row in later) for index, cell in words)
+    return set(rows[0]) <= {"-", None} or (_names_values(kinds[0], kinds[1:]) and _words_are_new(rows, kinds[0]))
+
+
+def _words_are_new(rows: Sequence[Row], kinds: list[int]) -> bool:
+    """Whether no word of the first row recurs in its column, as a class or a device's name would."""
+    first, later = rows[0], [row for row in rows[1:] if row != rows[0]]
+    return all(row[index] != first[index] for index, kind in enumerate(kinds) if kind == WORD for row in later)

@@ -5,6 +5,7 @@ import polars as pl
 from evidencekit.errors import InputError
 
 MISSING = ["", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "-", "?"]
+MISSING += ["#div/0!", "#value!", "#num!", "#ref!", "#name?"]  # a failed formula, which a workbook gives as a blank
 # Thousands are grouped with these whatever the decimal mark: spaces of three widths and the Swiss apostrophe.
 GROUP_MARKS = " \u00a0\u202f\u2009'\u2019"
 OTHER_MARK = {".": ",", ",": "."}

@@ -49,6 +49,8 @@ def build_table(grid: Grid, header: Sequence[str] | None) -> Table:
         repeats = _equals(cells, row).gather(keep)
         repairs[words] += int(repeats.sum())
         keep = keep.filter(~repeats)
+    if grid.names is None and _ends_in_total(cells.to_series(0).gather(keep)):
+        keep, repairs["total rows"] = keep.head(-1), 1
     if keep.is_empty():
         raise InputError(f"{source} has a header and no data rows; export it again with its data.")
     if len(keep) < cells.height:
@@ -100,9 +102,14 @@ def _equals(cells: pl.DataFrame, row: Row) -> pl.Series:
         for at, cell in enumerate(row[: cells.width])
         if cell
     ]
-    if not tests:
+    if len(tests) < 2:  # one cell may equal its column's name by chance, as a label `attack` does
         return pl.repeat(False, cells.height, eager=True)
     return cells.select(pl.all_horizontal(tests).fill_null(False)).to_series()
+
+
+def _ends_in_total(first_column: pl.Series) -> bool:
+    totals = first_column.str.contains("(?i)^(grand total|totals?|sum):?$")
+    return len(totals) > 1 and bool(totals[-1]) and totals.sum() == 1
 
 
 def _check_given_names(grid: Grid, cells: pl.DataFrame, count: int) -> None:

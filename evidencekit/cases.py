@@ -1,0 +1,129 @@
+"""The types that every stage shares: evidence, the case that holds it, and the verdict on that case."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from string import ascii_letters
+from typing import Any, Literal
+
+Kind = Literal["benign", "fault", "attack"]
+Statements = tuple[str, ...]
+"""What a prompt says about one case: a statement for each item of evidence."""
+
+CODES = ascii_letters.swapcase()
+"""The code of each allowed answer, in order. A single letter is one token in every vocabulary."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """The cells that an item of evidence comes from. The last of `rows` is the case's own."""
+
+    file: str
+    rows: tuple[int, ...]
+    columns: tuple[str, ...]
+    derivation: str
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One fact about a case. `statement` is how the prompt says it, and `usual` is its benign value."""
+
+    id: str
+    name: str
+    modality: str
+    value: float | str | None
+    unit: str
+    usual: float | str | None
+    standing: str
+    statement: str
+    asset: str
+    source: Source
+
+
+@dataclass(frozen=True)
+class Answer:
+    label: str
+    kind: Kind
+    surface: str
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A question and its allowed answers."""
+
+    name: str
+    question: str
+    answers: tuple[Answer, ...]
+
+    @property
+    def labels(self) -> list[str]:
+        return [answer.label for answer in self.answers]
+
+    @property
+    def attacks(self) -> list[bool]:
+        return [answer.kind == "attack" for answer in self.answers]
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Decision:
+        return cls(stored["name"], stored["question"], tuple(Answer(**answer) for answer in stored["answers"]))
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row's evidence. `ablations[i]` is what the prompt says once item `i` has its benign value."""
+
+    id: str
+    source: str
+    row: int
+    time: float | None
+    location: dict[str, str]
+    evidence: tuple[Evidence, ...]
+    ablations: tuple[Statements, ...]
+
+    @property
+    def statements(self) -> Statements:
+        return tuple(item.statement for item in self.evidence)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The model's answer on one case. `review` gives the reasons, if any, why a person should look at it."""
+
+    id: str
+    source: str
+    row: int
+    answer: Answer
+    probabilities: dict[str, float]
+    review: tuple[str, ...]
+    simulated: bool
+
+    @property
+    def label(self) -> str:
+        return self.answer.label
+
+    @property
+    def attack(self) -> bool:
+        return self.answer.kind == "attack"
+
+    @property
+    def confidence(self) -> float:
+        return self.probabilities[self.label]
+
+    @property
+    def needs_review(self) -> bool:
+        return bool(self.review)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "source": self.source,
+            "row": self.row,
+            "attack": self.attack,
+            "label": self.label,
+            "surface": self.answer.surface,
+            "confidence": self.confidence,
+            "needs_review": self.needs_review,
+            "review": list(self.review),
+            "probabilities": self.probabilities,
+            "simulated": self.simulated,
+        }

@@ -1,0 +1,83 @@
+"""A split of the dataset as its distinct prompts, and the order in which a model is shown them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from evidencekit.cases import Decision, Statements
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """Cases that read the same are one lesson, whose target is their mix of answers. The loss is unchanged by that."""
+
+    statements: list[Statements]
+    counts: np.ndarray
+    """Cases of each answer, a row for each lesson."""
+    completions: dict[tuple[int, int], str]
+    """The report for a lesson and an answer."""
+
+    @classmethod
+    def read(cls, path: Path, decision: Decision) -> Lessons:
+        schema = pl.Schema({"statements": pl.List(pl.String), "answer": pl.String(), "completion": pl.String()})
+        cases = pl.read_ndjson(path.read_bytes(), schema=schema).lazy()
+        kinds = cases.filter(pl.col("answer").is_in(decision.labels)).group_by("statements", "answer", maintain_order=True)
+        found = kinds.agg(pl.col("completion").first(), pl.len()).collect().rows()
+        lessons = {said: at for at, said in enumerate(dict.fromkeys(tuple(row[0]) for row in found))}
+        counts = np.zeros((len(lessons), len(decision.answers)))
+        completions = {}
+        for said, answer, completion, count in found:
+            key = lessons[tuple(said)], decision.labels.index(answer)
+            counts[key], completions[key] = count, completion
+        return cls(list(lessons), counts, completions)
+
+    def class_weights(self) -> np.ndarray:
+        """By the inverse square root of size: rare classes are learnt, and calibration restores the real balance."""
+        return np.maximum(self.counts.sum(axis=0), 1) ** -0.5
+
+    def sample(self, most: int, seed: int) -> tuple[list[Statements], np.ndarray]:
+        """About `most` lessons, with counts scaled so that they stand for all of them."""
+        chance = inclusion_chances(self.counts, most)
+        kept = np.flatnonzero(np.random.default_rng(seed).random(len(chance)) < chance)
+        return [self.statements[at] for at in kept], self.counts[kept] / chance[kept, None]
+
+
+def inclusion_chances(counts: np.ndarray, most: int) -> np.ndarray:
+    """Chances that add up to `most`, higher for a prompt that is common or holds a rare class."""
+    if len(counts) <= most:
+        return np.ones(len(counts))
+    mass = counts @ np.maximum(counts.sum(axis=0), 1) ** -0.5
+    ordered = np.sort(mass)[::-1]
+    # With the k heaviest prompts certain, the rest share most - k in proportion to their mass.
+    scales = (most - np.arange(most)) / np.cumsum(ordered[::-1])[::-1][:most]
+    return np.minimum(1, mass * scales[np.argmax(ordered[:most] * scales <= 1)])
+
+
+class Curriculum:
+    """Draws lessons by how common they are and how wrong the model last was on them.
+
+    The draw depends on the prompt and never on one case's answer, so it leaves the odds of each answer unbiased.
+    """
+
+    def __init__(self, mass: np.ndarray, seed: int) -> None:
+        import os
+        self._mass = mass ** float(os.environ.get("ALPHA", .6))
+        self._error = np.full(len(mass), np.nan)
+        self._unseen_error = 1.0
+        self.rng = np.random.default_rng(seed)
+
+    def draw(self, size: int) -> np.ndarray:
+        import os
+        chance = self._mass * (np.where(np.isnan(self._error), self._unseen_error, self._error) + float(os.environ.get("EPS", .05)))
+        return self.rng.choice(len(chance), min(size, len(chance)), replace=False, p=chance / chance.sum())
+
+    def record(self, lessons: np.ndarray, errors: np.ndarray) -> None:
+        """`errors` are distances from 0 to 1 between the model's probabilities and the targets."""
+        new = np.isnan(self._error[lessons])
+        if new.any():
+            self._unseen_error += 0.1 * (errors[new].mean() - self._unseen_error)
+        self._error[lessons] = errors

@@ -1,0 +1,60 @@
+"""Loading a base model, by hub name or folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
+
+from evidencekit.errors import InputError
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    logging.disable_progress_bar()
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # The hub, its HTTP client and the file formats share no base class.
+        cause = str(error).strip().splitlines()[0].split(". ")[0].rstrip(".")[:160] if str(error) else type(error).__name__
+        verb = "loaded" if Path(name).is_dir() else "downloaded"
+        raise InputError(
+            f"The model {name} cannot be {verb} ({cause}); check its name and your network, or give --model a folder."
+        ) from error
+
+
+def load_config(name: str) -> Any:
+    with _loading(name):
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
+        raise InputError(f"{name} is a {config.model_type} model, not a causal language model; choose another --model.")
+    if getattr(config, "activation_function", None) == "gelu_new":
+        # The same formula, as one kernel in place of eight.
+        config.activation_function = "gelu_pytorch_tanh"
+    return config
+
+
+def load_tokenizer(name: str) -> Any:
+    with _loading(name):
+        return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+
+
+def load_model(name: str) -> Any:
+    """On the GPU if there is one, in bfloat16 where that supports it; otherwise on the CPU in float32."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    dtype = torch.bfloat16 if device == "cuda" and torch.cuda.is_bf16_supported() else torch.float32
+    config = load_config(name)
+    with _loading(name):
+        model = AutoModelForCausalLM.from_pretrained(name, config=config, dtype=dtype, trust_remote_code=False)
+    return model.to(device).eval()
+
+
+def context_length(config: Any) -> int:
+    """The longest prompt in which every token sees all that came before it."""
+    text = config.get_text_config()
+    limits = (getattr(text, name, None) for name in ("max_position_embeddings", "sliding_window"))
+    return min((limit for limit in limits if limit), default=2048)

@@ -1,0 +1,58 @@
+"""Scoring the allowed answers in one pass. Nothing is generated, so a verdict cannot be malformed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from evidencekit.cases import Decision, Statements
+from evidencekit.llm.models import context_length, load_model, load_tokenizer
+from evidencekit.llm.packing import Ids, batches, forward, pack
+from evidencekit.llm.tokens import Frame, Tokenizer
+from evidencekit.progress import progress_bar
+
+
+@dataclass(frozen=True)
+class Reasoner:
+    """A language model, and the tokenizer that asks it one decision."""
+
+    model: Any
+    tokenizer: Tokenizer
+
+    @classmethod
+    def untuned(cls, name: str, decision: Decision, frame: Frame | None = None) -> Reasoner:
+        model, tokenizer = load_model(name), load_tokenizer(name)
+        return cls(model, Tokenizer(tokenizer, frame or Frame.of(tokenizer), decision, context_length(model.config)))
+
+    @classmethod
+    def tuned(cls, name: str, decision: Decision, frame: Frame, adapter: Path) -> Reasoner:
+        from peft import PeftModel
+
+        base = cls.untuned(name, decision, frame)
+        return cls(PeftModel.from_pretrained(base.model, adapter).merge_and_unload().eval(), base.tokenizer)
+
+    def logits(self, cases: Sequence[Statements]) -> np.ndarray:
+        """The logit of each allowed answer, a row for each case. A prompt that repeats is scored once."""
+        distinct = {statements: at for at, statements in enumerate(dict.fromkeys(cases))}
+        sequences = [tokens.ids for tokens in self.tokenizer.encode(list(distinct))]
+        with progress_bar("Scoring", len(sequences)) as advance:
+            scored = code_logits(self.model, self.tokenizer.codes, sequences, advance)
+        return scored[[distinct[statements] for statements in cases]]
+
+
+@torch.no_grad()
+def code_logits(
+    model: Any, codes: list[int], sequences: Sequence[Ids], advance: Callable[[int], None] = lambda _: None
+) -> np.ndarray:
+    scored = np.empty((len(sequences), len(codes)))
+    for batch in batches(model, sequences):
+        packed = pack(model, [sequences[at] for at in batch])
+        output = forward(model, model.get_output_embeddings(), packed, [(k, -1) for k in range(len(batch))])
+        scored[batch] = output.logits[0][:, codes].float().cpu().numpy()
+        advance(len(batch))
+    return scored

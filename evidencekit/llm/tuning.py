@@ -1,0 +1,170 @@
+"""LoRA tuning through trl and peft, with loss on the answer only (equations 8 to 11)."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from scipy.special import softmax
+from transformers import PrinterCallback, TrainerCallback, set_seed
+from transformers.pytorch_utils import Conv1D
+from trl import SFTConfig, SFTTrainer
+
+from evidencekit.llm.lessons import Curriculum, Lessons
+from evidencekit.llm.packing import Ids, forward, pack
+from evidencekit.llm.scoring import Reasoner, code_logits
+from evidencekit.llm.tokens import Tokenizer
+from evidencekit.presets import Preset
+from evidencekit.progress import log, progress_bar
+
+_CHECKS = 8
+_PATIENCE = 3
+_CHECKED_PROMPTS = 200
+_REPORT_WEIGHT = 0.1
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`completions` holds the report's tokens for the cases that carry one, by position in the batch."""
+
+    lessons: np.ndarray
+    prompts: list[Ids]
+    targets: np.ndarray
+    completions: dict[int, Ids]
+
+
+class Batches:
+    """The trainer's collator. It draws from the curriculum, so the trainer's dataset only counts the steps."""
+
+    def __init__(self, lessons: Lessons, tokenizer: Tokenizer, preset: Preset, seed: int) -> None:
+        self._lessons, self._tokenizer, self._preset = lessons, tokenizer, preset
+        weighted = lessons.counts * lessons.class_weights()
+        self._targets = weighted / weighted.sum(axis=1, keepdims=True)
+        self.curriculum = Curriculum(weighted.sum(axis=1), seed)
+
+    def __call__(self, _: object) -> dict[str, Batch]:
+        drawn, rng = self.curriculum.draw(self._preset.batch), self.curriculum.rng
+        prompts = self._tokenizer.encode([self._lessons.statements[lesson] for lesson in drawn])
+        completions = {}
+        for at in np.flatnonzero(rng.random(len(drawn)) < self._preset.reports).tolist():
+            answer = int(rng.choice(self._targets.shape[1], p=self._targets[drawn[at]]))
+            completions[at] = self._tokenizer.completion(prompts[at], self._lessons.completions[drawn[at], answer])
+        return {"batch": Batch(drawn, [prompt.ids for prompt in prompts], self._targets[drawn], completions)}
+
+
+def answer_loss(model: Any, base: Any, codes: list[int], batch: Batch) -> tuple[torch.Tensor, np.ndarray]:
+    """Cross-entropy over the whole vocabulary on each code, and more lightly on reports; and each lesson's error."""
+    sequences = [prompt + batch.completions.get(at, ())[:-1] for at, prompt in enumerate(batch.prompts)]
+    verdicts = [(at, len(prompt) - 1) for at, prompt in enumerate(batch.prompts)]
+    words = {(at, len(batch.prompts[at]) + k): token for at, ids in batch.completions.items() for k, token in enumerate(ids[1:])}
+    output = forward(model, base.get_output_embeddings(), pack(base, sequences), verdicts + list(words))
+    logs = output.logits[0].float().log_softmax(dim=-1)
+    answers = logs[: len(verdicts), codes]
+    targets = torch.as_tensor(batch.targets).to(answers)
+    loss = -(targets * answers).sum(dim=1).mean()
+    if words:
+        loss = loss + _REPORT_WEIGHT * torch.nn.functional.nll_loss(logs[len(verdicts) :], torch.tensor(list(words.values()), device=logs.device))
+    return loss, (answers.detach().softmax(dim=1) - targets).abs().sum(dim=1).cpu().numpy() / 2
+
+
+class _VerdictTrainer(SFTTrainer):
+    codes: list[int]
+
+    def compute_loss(self, model: Any, inputs: dict[str, Batch], *_: Any, **__: Any) -> torch.Tensor:
+        # Dropout is off: it costs a fifth of the time on a CPU, and these runs are too short to need it.
+        if not self.args.gradient_checkpointing:
+            model.eval()
+        loss, errors = answer_loss(model, self.model, self.codes, inputs["batch"])
+        self.data_collator.curriculum.record(inputs["batch"].lessons, errors)
+        return loss
+
+    def _send_telemetry(self) -> None:
+        """trl reports each run to the Hub. A security site's tuning is nobody else's business."""
+
+
+class _EarlyStopping(TrainerCallback):
+    """Keeps the adapter with the lowest Brier score on validation, and stops once that has stopped falling."""
+
+    def __init__(self, brier: Callable[[], float], advance: Callable[[int], None]) -> None:
+        self._brier, self._advance = brier, advance
+        self.history: list[dict[str, float]] = []
+        self.best: dict[str, torch.Tensor] = {}
+
+    def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
+        self._advance(1)
+        if state.global_step % max(10, args.max_steps // _CHECKS) and state.global_step < args.max_steps:
+            return
+        model.eval()
+        self.history.append({"step": state.global_step, "brier": self._brier()})
+        scores = [check["brier"] for check in self.history]
+        log.info("Step %d of %d: validation Brier score %.4f", state.global_step, args.max_steps, scores[-1])
+        if scores[-1] <= min(scores):
+            self.best = {name: weights.clone() for name, weights in get_peft_model_state_dict(model).items()}
+        control.should_training_stop |= len(scores) - 1 - int(np.argmin(scores)) >= _PATIENCE
+
+
+def tune_adapter(
+    reasoner: Reasoner, train: Lessons, validation: Lessons, preset: Preset, seed: int
+) -> tuple[Any, list[dict[str, float]]]:
+    """The peft model with its best adapter, and the validation checks. The reasoner's model is changed in place."""
+    set_seed(seed)
+    tokenizer = reasoner.tokenizer
+    transposed = any(isinstance(module, Conv1D) for module in reasoner.model.modules())
+    lora = LoraConfig(
+        task_type="CAUSAL_LM", r=preset.rank, lora_alpha=2 * preset.rank, target_modules="all-linear", fan_in_fan_out=transposed
+    )
+    model = get_peft_model(reasoner.model, lora)
+    statements, counts = validation.sample(_CHECKED_PROMPTS, seed)
+    checked, weights = [tokens.ids for tokens in tokenizer.encode(statements)], counts * train.class_weights()
+
+    def brier() -> float:
+        p = softmax(code_logits(model, tokenizer.codes, checked), axis=1)
+        return float((weights * ((p**2).sum(axis=1, keepdims=True) - 2 * p + 1)).sum() / weights.sum())
+
+    on_gpu = model.device.type == "cuda"
+    params = [p for p in model.parameters() if p.requires_grad]
+    lr = float(os.environ.get("LR", preset.learning_rate))
+    if os.environ.get("OPT") == "muon":
+        optimizer = torch.optim.Muon(params, lr=lr, weight_decay=0, momentum=.9, adjust_lr_fn="match_rms_adamw")
+    else:
+        optimizer = torch.optim.AdamW(params, lr=lr, weight_decay=0, betas=(.9, .98), fused=True)
+    with TemporaryDirectory(prefix="evidencekit-") as scratch, progress_bar("Tuning", preset.steps) as advance:
+        settings = SFTConfig(
+            output_dir=scratch,
+            max_steps=preset.steps,
+            per_device_train_batch_size=1,
+            lr_scheduler_type="linear",
+            warmup_steps=preset.steps // 20,
+            max_length=None,
+            use_cpu=not on_gpu,
+            bf16=model.dtype == torch.bfloat16,
+            gradient_checkpointing=on_gpu,
+            dataset_kwargs={"skip_prepare_dataset": True},
+            remove_unused_columns=False,
+            dataloader_pin_memory=False,
+            save_strategy="no",
+            logging_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            seed=seed,
+        )
+        stopping = _EarlyStopping(brier, advance)
+        trainer = _VerdictTrainer(
+            model=model,
+            args=settings,
+            data_collator=Batches(train, tokenizer, preset, seed),
+            train_dataset=Dataset.from_dict({"step": range(preset.steps)}),
+            processing_class=tokenizer.base,
+            callbacks=[stopping],
+            optimizers=(optimizer, None),
+        )
+        trainer.codes = tokenizer.codes
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    set_peft_model_state_dict(model, stopping.best)
+    return model.eval(), stopping.history

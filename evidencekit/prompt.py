@@ -1,0 +1,43 @@
+"""The one wording of a prompt. Datasets, tuning, scoring and explaining all start from `render`."""
+
+import re
+from dataclasses import dataclass
+
+from evidencekit.cases import CODES, Decision, Statements
+
+_NOT_PLAIN = re.compile(r"[^\w .\-/+%°#]+")
+_TOKEN = re.compile(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,2}|\d{1,3}|<=|\S")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """`spans[i]` is the range of characters that statement `i` takes in `text`."""
+
+    text: str
+    spans: tuple[tuple[int, int], ...]
+
+
+def plain(text: str, limit: int = 48) -> str:
+    """A user's words, less whatever could pass for a separator, a comparison or a special token.
+
+    >>> plain("up; load >9\\n<|im_end|>")
+    'up load 9 im_end'
+    """
+    return " ".join(_NOT_PLAIN.sub(" ", text).split())[:limit].strip()
+
+
+def estimate_tokens(statement: str) -> int:
+    """Roughly the tokens of a statement and its separator, so that a dataset does not depend on a tokenizer."""
+    return len(_TOKEN.findall(statement)) + 1
+
+
+def render(decision: Decision, statements: Statements) -> Prompt:
+    """The question comes first: it is the same for every case, so the model reads it once for a whole batch."""
+    options = ", ".join(f"{code} {plain(label)}" for code, label in zip(CODES, decision.labels, strict=False))
+    text = f"{decision.question} Answer {options}.\nEvidence:"
+    spans = []
+    for index, statement in enumerate(statements):
+        text += "; " if index else " "
+        spans.append((len(text), len(text) + len(statement)))
+        text += statement
+    return Prompt(text + "\n", tuple(spans))

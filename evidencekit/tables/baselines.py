@@ -1,0 +1,54 @@
+"""What a verdict has to beat: the majority class, and gradient boosting given every raw and derived column."""
+
+import numpy as np
+import polars as pl
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from evidencekit.tables.derive import derive
+from evidencekit.tables.encoder import Encoder
+from evidencekit.tables.rows import Rows
+
+_MOST_ROWS = 200_000
+
+
+class Baselines:
+    """Both give probabilities over `labels`. They are refitted when wanted, so a run folder need not store a model."""
+
+    def __init__(self, encoder: Encoder, rows: Rows, train: np.ndarray, labels: list[str], seed: int) -> None:
+        self._encoder = encoder
+        self._levels = {
+            feature.id: values.filter(train).alias("level").drop_nulls().value_counts()
+            .sort(["count", "level"], descending=True)["level"][:250].to_list()
+            for feature in encoder.candidates
+            if feature.derivation == "value" and (values := rows.values[feature.columns[0]]).dtype == pl.String
+        }  # fmt: skip
+        index = np.sort(np.random.default_rng(seed).permutation(np.flatnonzero(train))[:_MOST_ROWS])
+        y = rows.about["label"][index].replace_strict({label: k for k, label in enumerate(labels)}).to_numpy()
+        self.shares = np.bincount(y, minlength=len(labels)) / len(y)
+        x = self._matrix(rows, index)
+        self._usable = ~np.isnan(x).all(axis=0)
+        categorical = np.array([feature.id in self._levels for feature in encoder.candidates])
+        self._model = HistGradientBoostingClassifier(
+            l2_regularization=1.0,
+            categorical_features=categorical[self._usable],
+            # The library's own rule, except that its stratified hold-out fails on a class of one row.
+            early_stopping="auto" if np.bincount(y).min() > 1 else False,
+            random_state=seed,
+        ).fit(x[:, self._usable], y)
+
+    def _matrix(self, rows: Rows, index: np.ndarray) -> np.ndarray:
+        x = np.empty((len(index), len(self._encoder.candidates)))
+        for position, values in enumerate(derive(rows, self._encoder.candidates, self._encoder.benign)):
+            if values.name in self._levels:
+                numbered = {level: k for k, level in enumerate(self._levels[values.name])}
+                values = values.replace_strict(numbered, default=None, return_dtype=pl.Float64)
+            x[:, position] = values[index].to_numpy()
+        return x
+
+    def boosting(self, rows: Rows, index: np.ndarray) -> np.ndarray:
+        probabilities = np.zeros((len(index), len(self.shares)))
+        probabilities[:, self._model.classes_] = self._model.predict_proba(self._matrix(rows, index)[:, self._usable])
+        return probabilities
+
+    def majority(self, index: np.ndarray) -> np.ndarray:
+        return np.tile(self.shares, (len(index), 1))

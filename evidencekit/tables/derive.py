@@ -1,0 +1,175 @@
+"""What an analyst works out from a column: steps, gaps, short history and standing. All of it looks backwards only."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import polars as pl
+
+from evidencekit.tables.benign import Benign
+from evidencekit.tables.rows import Rows
+from evidencekit.tables.spec import Spec
+
+RECENT, SHORT, LONG = 4, 8, 128
+_WIDE = 150  # Past this many numeric columns, each gets a step but no other history.
+_SLOW = 0.2  # A column that changes on a smaller share of rows than this holds a state.
+_MOST_PAIRS = 16
+_STREAM = ["source", "group", "entity"]
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """`formula` takes the column, then the second column or else the entity's benign value, within one entity."""
+
+    name: str
+    words: str
+    reach: int
+    """How many earlier rows of the entity it reads."""
+    formula: Callable[[pl.Expr, pl.Expr], pl.Expr]
+    measure: str = "unit"
+    """`unit` keeps the column's unit, `count` has none, and `flag` is yes or no."""
+
+
+def _changed(x: pl.Expr) -> pl.Expr:
+    return (x != x.shift()).fill_null(False)
+
+
+def _count(event: pl.Expr) -> pl.Expr:
+    return event.fill_null(False).cast(pl.Float64).rolling_sum(SHORT, min_samples=1)
+
+
+def _alone(x: pl.Expr, other: pl.Expr) -> pl.Expr:
+    return pl.when(_changed(x) | _changed(other)).then(~_changed(other)).forward_fill(LONG - 1).fill_null(False)
+
+
+DERIVATIONS = {
+    "value": Derivation("{0}", "as read", 0, lambda x, _: x),
+    "step": Derivation("{0} step", "this row less the entity's last", 1, lambda x, _: x.diff()),
+    "mean": Derivation(
+        "{0} mean",
+        f"the mean of the entity's last {RECENT} rows",
+        RECENT - 1,
+        # A running sum would carry rounding from rows outside the window, and chunks would differ from the whole.
+        lambda x, _: pl.mean_horizontal(x.shift(back) for back in range(RECENT)),
+    ),
+    "peak": Derivation(
+        "{0} peak",
+        f"the highest of the entity's last {LONG} rows",
+        LONG - 1,
+        lambda x, _: x.rolling_max(LONG, min_samples=1),
+    ),
+    "offset": Derivation("{0} offset", "this row less the entity's benign median", 0, lambda x, usual: x - usual),
+    "odd": Derivation("{0} odd", "not the entity's commonest benign value", 0, lambda x, usual: x != usual, "flag"),
+    "changed": Derivation("{0} changed", "differs from the entity's last row", 1, lambda x, _: _changed(x), "flag"),
+    "changes": Derivation(
+        "{0} changes", f"changes in the entity's last {SHORT} rows", SHORT, lambda x, _: _count(_changed(x)), "count"
+    ),
+    "drops": Derivation(
+        "{0} drops", f"falls in the entity's last {SHORT} rows", SHORT, lambda x, _: _count(x.diff() < 0), "count"
+    ),
+    "alone": Derivation(
+        "{0} changed without {1}",
+        f"at the latest change of either in the entity's last {LONG} rows, only the first column changed",
+        LONG,
+        _alone,
+        "flag",
+    ),
+    "high": Derivation("{0} high", "how many of these are above their benign range", 0, lambda n, _: n, "count"),
+    "low": Derivation("{0} low", "how many of these are below their benign range", 0, lambda n, _: n, "count"),
+    "abnormal": Derivation("{0} abnormal", "how many of these are outside their benign range", 0, lambda n, _: n, "count"),
+    "gap": Derivation("gap", "time since the entity's last row", 1, lambda t, _: t.diff().round(6)),
+    "shortest_gap": Derivation(
+        "shortest gap",
+        f"the shortest of the entity's last {RECENT} gaps",
+        RECENT,
+        lambda t, _: t.diff().round(6).rolling_min(RECENT, min_samples=1),
+    ),
+    "longest_gap": Derivation(
+        "longest gap",
+        f"the longest of the entity's last {RECENT} gaps",
+        RECENT,
+        lambda t, _: t.diff().round(6).rolling_max(RECENT, min_samples=1),
+    ),
+}
+GAPS = ("gap", "shortest_gap", "longest_gap")
+TALLIES = ("high", "low", "abnormal")
+"""These read all the numbers of one modality."""
+_STANDINGS = ("offset", "odd")
+
+
+@dataclass(frozen=True)
+class Feature:
+    derivation: str
+    columns: tuple[str, ...]
+    modality: str = ""
+    """Set where the feature tallies a whole modality."""
+
+    @property
+    def id(self) -> str:
+        if self.modality:
+            return f"{self.modality}:{self.derivation}"
+        return ":".join([self.columns[0], self.derivation, *self.columns[1:]])
+
+    @property
+    def rule(self) -> Derivation:
+        return DERIVATIONS[self.derivation]
+
+
+def history_order(rows: Rows) -> pl.DataFrame:
+    """Each row's `index` and `stream`, sorted so that a stream (an entity in one file and group) is in time order."""
+    order = rows.about.with_row_index("index").with_columns(pl.col("time").forward_fill().over("source"))
+    return order.sort([*_STREAM, "time", "index"]).select("index", stream=pl.struct(_STREAM).rle_id())
+
+
+def derive(rows: Rows, features: Sequence[Feature], benign: Benign | None = None) -> list[pl.Series]:
+    """The value of each feature on each row."""
+    order = history_order(rows)
+    index, back = order["index"], order["index"].arg_sort()
+    derived = []
+    for feature in features:
+        first, *second = feature.columns
+        x = rows.about["time"] if feature.derivation in GAPS else rows.values[first]
+        other = rows.values[second[0]] if feature.derivation == "alone" else x
+        if benign and feature.derivation in _STANDINGS:
+            other = benign.of_entity(rows, first)
+        elif benign and feature.derivation in TALLIES:
+            x = benign.count_outside(rows, feature.columns, feature.derivation)
+        formula = feature.rule.formula(pl.col("x"), pl.col("other"))
+        inputs = pl.DataFrame({"x": x, "other": other})
+        if feature.rule.reach:
+            result = inputs[index].with_columns(order["stream"]).select(formula.over("stream")).to_series()[back]
+        else:
+            result = inputs.select(formula).to_series()
+        derived.append((result if result.dtype == pl.String else result.cast(pl.Float64)).alias(feature.id))
+    return derived
+
+
+def candidate_features(rows: Rows, train: np.ndarray, spec: Spec, benign: Benign) -> list[Feature]:
+    """Every feature that the spec allows and that could tell training rows apart."""
+    varying = [name for name, values in rows.values.items() if values.filter(train).n_unique() > 1]
+    typed = {kind: [n for n in varying if spec.columns[n].type == kind] for kind in ("number", "counter", "category")}
+    found = [Feature("value", (name,)) for name in varying]
+    found += [Feature("odd" if n in typed["category"] else "offset", (n,)) for n in varying if n in benign.by_entity]
+    for modality in dict.fromkeys(str(spec.columns[name].modality) for name in typed["number"]):
+        members = tuple(n for n in typed["number"] if spec.columns[n].modality == modality and n in benign.limits)
+        found += [Feature(how, members, modality) for how in TALLIES if len(members) >= 3]
+    if spec.time or spec.entity:
+        # A long memory is a fingerprint of its entity and its sitting, so it is allowed only where they are.
+        lasting = ("peak",) if spec.entity and not any(map(spec.leaves_out, spec.entity + (spec.time or []))) else ()
+        smoothed = ("mean", *lasting) if len(typed["number"]) <= _WIDE else ()
+        discrete = typed["counter"] + typed["category"]
+        changes = derive(rows, [Feature("changed", (name,)) for name in discrete])
+        rates = {name: flags.to_numpy()[train].mean() for name, flags in zip(discrete, changes, strict=True)}
+        states, commands = ([n for n in typed[kind] if 0 < rates[n] < _SLOW] for kind in ("counter", "category"))
+        found += [Feature(how, (name,)) for name in typed["number"] for how in ("step", *smoothed)]
+        found += [Feature(how, (name,)) for name in typed["counter"] for how in ("step", "drops")]
+        found += [Feature(how, (name,)) for name in typed["category"] if rates[name] for how in ("changed", "changes")]
+        found += [Feature("changes", (name,)) for name in states]
+        for pair in list(product(commands, states))[:_MOST_PAIRS]:
+            found += [Feature("alone", pair), Feature("alone", pair[::-1])]
+    if spec.time and not any(map(spec.leaves_out, spec.time)):
+        found += [Feature(how, tuple(spec.time)) for how in GAPS]
+    return [feature for feature in found if not spec.leaves_out(feature.id)]

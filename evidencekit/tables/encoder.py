@@ -1,0 +1,163 @@
+"""The one fitted, storable mapping from rows and their history to cases."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from evidencekit.cases import Case, Evidence, Source, Statements
+from evidencekit.errors import InputError
+from evidencekit.prompt import estimate_tokens, plain
+from evidencekit.tables.benign import Benign, fit_benign
+from evidencekit.tables.derive import Feature, candidate_features, derive, history_order
+from evidencekit.tables.familiar import Familiar, fit_familiar
+from evidencekit.tables.items import Item, fit_item
+from evidencekit.tables.rows import Rows
+from evidencekit.tables.selection import select
+from evidencekit.tables.spec import Spec
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Rows with the value of every item. Rows whose items fall in the same bands share one of `patterns`."""
+
+    rows: Rows
+    values: list[pl.Series]
+    patterns: np.ndarray
+    pattern: np.ndarray
+
+
+@dataclass(frozen=True)
+class Encoder:
+    items: list[Item]
+    candidates: list[Feature]
+    """All the raw and derived features that the items were chosen from."""
+    benign: Benign
+    familiar: Familiar
+    token_budget: int
+
+    def encode(self, rows: Rows, history: Rows | None = None) -> Encoded:
+        """`history` is what `remember` kept of earlier chunks; with it, chunks encode as the whole would."""
+        whole = _joined(history, rows)
+        values = [v.tail(len(rows)) for v in derive(whole, [item.feature for item in self.items], self.benign)]
+        bands = np.column_stack([item.bands(value) for item, value in zip(self.items, values, strict=True)])
+        keys = np.ascontiguousarray(bands).view(f"V{bands.shape[1] * bands.itemsize}").ravel()
+        _, first, pattern = np.unique(keys, return_index=True, return_inverse=True)
+        return Encoded(rows, values, bands[first], pattern)
+
+    def remember(self, rows: Rows, history: Rows | None = None) -> Rows:
+        """The rows of each entity that later chunks look back on."""
+        whole = _joined(history, rows)
+        reach = max(item.feature.rule.reach for item in self.items)
+        return whole.take(history_order(whole).group_by("stream").tail(reach)["index"].sort().to_numpy())
+
+    @cached_property
+    def modalities(self) -> list[str]:
+        return list(dict.fromkeys(item.modality for item in self.items))
+
+    @cached_property
+    def _costs(self) -> dict[str, int]:
+        said = [statement for item in self.items for statement in item.statements]
+        return {statement: estimate_tokens(statement) for statement in said + list(map(_all_typical, self.modalities))}
+
+    def said(self, pattern: Sequence[int]) -> tuple[list[tuple[int | str, str]], int]:
+        """What fits the budget, as (item's position or quiet modality, statement), and how many items did not fit.
+
+        The choice depends on the case's bands alone. Items are in order of usefulness, so the least useful are shed.
+        """
+        wanted: list[tuple[int | str, str]] = []
+        departing = set()
+        for position, (item, band) in enumerate(zip(self.items, pattern, strict=True)):
+            if item.always or band != item.typical:
+                wanted.append((position, item.statements[band]))
+                departing.add(item.modality)
+        items = len(wanted)
+        wanted += [(modality, _all_typical(modality)) for modality in self.modalities if modality not in departing]
+        spent = np.cumsum([self._costs[statement] for _, statement in wanted])
+        fits = max(1, int((spent <= self.token_budget).sum()))
+        return wanted[:fits], max(0, items - fits)
+
+    def statements(self, pattern: Sequence[int] | np.ndarray) -> Statements:
+        return tuple(statement for _, statement in self.said(list(pattern))[0])
+
+    def cases(self, encoded: Encoded, index: Sequence[int] | np.ndarray) -> list[Case]:
+        """The rows at `index` in full, each item with its value and the cells that it comes from."""
+        order = history_order(encoded.rows)
+        streams, place = order["stream"].to_numpy(), order["index"].arg_sort().to_numpy()
+        numbers = encoded.rows.about["row"].to_numpy()[order["index"].to_numpy()]
+        starts = np.searchsorted(streams, streams)
+        return [self._case(encoded, int(at), numbers[starts[place[at]] : place[at] + 1]) for at in index]
+
+    def _case(self, encoded: Encoded, at: int, history: np.ndarray) -> Case:
+        about = encoded.rows.about.row(at, named=True)
+        location = {name: cells[at] for name, cells in encoded.rows.places.items() if cells[at] is not None}
+        pattern = encoded.patterns[encoded.pattern[at]].tolist()
+
+        def source(items: Sequence[Item], words: str) -> Source:
+            reach = max(item.feature.rule.reach for item in items)
+            columns = dict.fromkeys(column for item in items for column in item.feature.columns)
+            return Source(about["source"], tuple(history[-reach - 1 :].tolist()), tuple(columns), words)
+
+        evidence, ablations = [], []
+        for key, statement in self.said(pattern)[0]:
+            benign = list(pattern)
+            facts: dict[str, Any]
+            if isinstance(key, int):
+                item, value = self.items[key], encoded.values[key][at]
+                benign[key] = item.typical
+                facts = {"id": item.feature.id, "name": item.name, "modality": item.modality, "unit": item.unit}
+                facts |= {"value": item.shown(value), "usual": item.shown(item.usual), "standing": item.standing(value)}
+                facts["source"] = source([item], item.feature.rule.words)
+            else:
+                members = [item for item in self.items if item.modality == key]
+                facts = {"id": f"{key}:typical", "name": f"all {key} evidence", "modality": key, "unit": ""}
+                facts |= {"value": "typical", "usual": "typical", "standing": "usual"}
+                facts["source"] = source(members, "each chosen item is in its commonest benign band")
+            evidence.append(Evidence(**facts, statement=statement, asset=" / ".join(location.values())))
+            ablations.append(self.statements(benign))
+        case_id = f"{about['source']}:{about['row']}"
+        return Case(case_id, about["source"], about["row"], about["time"], location, tuple(evidence), tuple(ablations))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Encoder:
+        def feature(fields: dict[str, Any]) -> Feature:
+            return Feature(fields["derivation"], tuple(fields["columns"]), fields["modality"])
+
+        return cls(
+            [Item(**fields | {"feature": feature(fields["feature"])}) for fields in stored["items"]],
+            [feature(fields) for fields in stored["candidates"]],
+            Benign(**stored["benign"]),
+            Familiar(**stored["familiar"]),
+            stored["token_budget"],
+        )
+
+
+def _all_typical(modality: str) -> str:
+    return f"{plain(modality)} typical"
+
+
+def _joined(history: Rows | None, rows: Rows) -> Rows:
+    return rows if history is None else Rows.from_frame(pl.concat([history.to_frame(), rows.to_frame()]))
+
+
+def fit_encoder(rows: Rows, train: np.ndarray, units: np.ndarray, spec: Spec, seed: int) -> Encoder:
+    """Fit on the rows marked in `train`. Other rows serve only as the history of those."""
+    assert spec.token_budget is not None
+    labels = rows.about["label"]
+    benign = train & labels.is_in([n for n, c in spec.classes.items() if c.kind == "benign"]).fill_null(False).to_numpy()
+    baseline = fit_benign(rows, benign, spec)
+    candidates = candidate_features(rows, train, spec, baseline)
+    if not candidates:
+        raise InputError("No column is left that varies and does not give the label away; add measurements, or `keep` one.")
+    values = [derived.filter(train) for derived in derive(rows, candidates, baseline)]
+    chosen = select(values, labels.filter(train).to_numpy(), units[train], max(4, spec.token_budget // 3), seed)
+    items = [fit_item(candidates[at], values[at], benign[train], cuts, spec) for at, cuts in chosen.items()]
+    return Encoder(items, candidates, baseline, fit_familiar(rows, train, spec), spec.token_budget)

@@ -1,0 +1,193 @@
+"""Filling in whatever a spec leaves unsaid."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from evidencekit.cases import CODES
+from evidencekit.errors import InputError
+from evidencekit.readers import Table, is_missing, parse_numbers
+from evidencekit.tables.cells import column_cells, find_column
+from evidencekit.tables.derive import Feature, derive
+from evidencekit.tables.labels import class_of, distinct_labels, guess_classes
+from evidencekit.tables.roles import Role, is_whole_clock, modality_of, readable, role_of
+from evidencekit.tables.rows import Rows
+from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Column, Spec, fold, matches
+
+_SAMPLE = 4000
+_ROWS_AN_ENTITY = 5
+_UNIT = re.compile(r"\s*[(\[]([^()\[\]]{1,10})[)\]]$")
+
+
+@dataclass(frozen=True)
+class Inferred:
+    spec: Spec
+    roles: dict[str, Role]
+    notes: list[str]
+
+
+def _gathered(tables: Sequence[Table], name: str) -> pl.Series:
+    return pl.concat([column_cells(table, name).alias("cells") for table in tables])
+
+
+def _spread(cells: pl.Series) -> pl.Series:
+    cells = cells.drop_nulls()
+    sample = cells.gather_every(max(1, len(cells) // _SAMPLE))
+    return sample.filter(~is_missing(sample))
+
+
+def infer_spec(tables: Sequence[Table], tests: Sequence[Table], given: Spec, benign: Sequence[str]) -> Inferred:
+    """A spec with every field set and an entry for each column. Of `tests`, only the label values are looked at."""
+    if given.label is None:
+        raise InputError("Nothing says where the labels are; give --label, or a spec with a [label] table.")
+    first, notes = tables[0], []
+    if given.label.column is not None:
+        label = column_cells(first, given.label.column, "name the column that holds the labels").name
+        given = given.but(label=given.label.model_copy(update={"column": label}))
+    names = [name for name in first.cells.columns if given.label and name != given.label.column]
+    shared = [name for name in names if all(find_column(table, name) for table in tables)]
+    elsewhere = {fold(name): name for table in tables for name in table.cells.columns if not find_column(first, name)}
+    if partial := [name for name in names if name not in shared] + list(elsewhere.values()):
+        notes.append(f"Left out because only some files have them: {', '.join(partial)}.")
+
+    numeric, roles, columns = {}, {}, {}
+    for name in shared:
+        samples = [(_spread(column_cells(table, name)), table.decimal) for table in tables[:: max(1, len(tables) // 16)]]
+        numbers = pl.concat([parse_numbers(sample, decimal).alias("cells") for sample, decimal in samples])
+        numeric[name] = numbers.null_count() <= 0.02 * len(numbers) and len(numbers) > 0
+        roles[name] = role_of(name, *max(samples, key=lambda sample: len(sample[0])))
+        columns[name] = _describe(name, given.column(name), numbers if numeric[name] else None, roles[name], first)
+
+    def resolved(wanted: Sequence[str] | None) -> list[str] | None:
+        return None if wanted is None else [column_cells(first, name).name for name in wanted if name]
+
+    spec = given.but(time=resolved(given.time), entity=resolved(given.entity), locate=resolved(given.locate))
+    if spec.group and spec.group not in (BY_FILE, BY_FOLDER):
+        spec = spec.but(group=column_cells(first, spec.group).name)
+    spec = _infer_order(tables, spec, roles, numeric, notes)
+    spec = _infer_entity(tables, spec, roles)
+    roles |= dict.fromkeys(spec.time or [], "clock")
+    if spec.group in roles:
+        roles[spec.group] = "group"
+    for name in [*(spec.entity or []), *(spec.locate or [])]:
+        roles[name] = "address" if roles.get(name) == "address" else "asset"
+        if name in columns and given.column(name).type is None:
+            columns[name] = columns[name].model_copy(update={"type": "category"})
+    # A column that never varies is not evidence, so new data need not have it.
+    columns = {name: column for name, column in columns.items() if _gathered(tables, name).n_unique() > 1}
+    spec = spec.but(columns={name: column for name, column in columns.items() if name not in (spec.time or [])})
+    return Inferred(_infer_classes([*tables, *tests], spec, benign, notes), roles, notes)
+
+
+def _describe(name: str, given: Column, numbers: pl.Series | None, role: Role, table: Table) -> Column:
+    unit = _UNIT.search(name)
+    guessed = Column(
+        type="category" if numbers is None or role == "asset" else "number",
+        name=readable(_UNIT.sub("", name) or name),
+        unit=table.units.get(name, unit[1] if unit else None),
+        modality=modality_of(name),
+    )
+    if numbers is not None:
+        known = numbers.drop_nulls().to_numpy()
+        # Flow meters write -1 for a size or window that they did not see; a step of -1 has company below zero.
+        if guessed.modality == "network" and set(known[known < 0]) == {-1} and known.max() > 255:
+            guessed = guessed.model_copy(update={"missing": [-1.0]})
+    return guessed.model_copy(update=given.model_dump(exclude_none=True))
+
+
+def _infer_order(
+    tables: Sequence[Table], spec: Spec, roles: dict[str, Role], numeric: dict[str, bool], notes: list[str]
+) -> Spec:
+    """The time and the group."""
+    groups = [name for name, role in roles.items() if role == "group" and _gathered(tables, name).n_unique() >= 3]
+    if spec.time is None:
+        distinct = {name: _gathered(tables, name).n_unique() for name, role in roles.items() if role == "clock"}
+        clocks = sorted((n for n in distinct if is_whole_clock(n) and distinct[n] > 1), key=lambda n: -distinct[n])
+        written = {name: _spread(_gathered(tables, name))[:50] for name in clocks if not numeric[name]}
+        hours = [name for name, cells in written.items() if cells.str.contains(r"^\d{1,2}:\d\d").all()]
+        days = [name for name, cells in written.items() if not cells.str.contains(":").any()]
+        whole = [name for name in clocks if name not in hours and not (hours and name in days)]
+        time = whole[:1] or days[:1] + hours[:1]
+        if time and numeric[time[0]] and _is_code(tables, time[0]):
+            notes.append(f"{time[0]} holds codes for times, out of order, so it groups the rows and gives no history.")
+            groups, time = groups or time, []
+        spec = spec.but(time=time)
+    if spec.group is None:
+        spec = spec.but(group=groups[0] if groups else BY_FILE if len(tables) >= 3 else "")
+    return spec
+
+
+def _is_code(tables: Sequence[Table], name: str) -> bool:
+    """Whether a column numbers its distinct times 0, 1, 2, ... and no other column explains its going backwards."""
+    numbers = parse_numbers(column_cells(tables[0], name), tables[0].decimal).drop_nulls()
+    marks = numbers.unique().sort().to_numpy()
+    falls = np.flatnonzero(np.diff(numbers.to_numpy()) < 0)
+    # A step count starts again from zero in each episode, and so meets its old values. A code that wraps does not.
+    repeats = numbers.rle_id()[-1] + 1 > 1.5 * len(marks)
+    dense = marks[0] == 0 and marks[-1] < 1.5 * len(marks) and (marks == marks.round()).all()
+    return bool(len(falls) > 0 and not repeats and dense)
+
+
+def _infer_entity(tables: Sequence[Table], spec: Spec, roles: dict[str, Role]) -> Spec:
+    """The entity is the finest mix of assets and addresses that still leaves each one a history."""
+    places = [name for wanted in ("asset", "address") for name, role in roles.items() if role == wanted]
+    cells = {name: _gathered(tables, name) for name in places}
+    entity = spec.entity
+    if entity is None:
+        entity, count = [], 1
+        for name in places if spec.time else []:
+            finer = pl.DataFrame({str(k): cells[n] for k, n in enumerate([*entity, name])}).n_unique()
+            if count < finer <= len(cells[name]) / _ROWS_AN_ENTITY and cells[name].n_unique() <= 1000:
+                entity, count = [*entity, name], finer
+    others = [name for name in places if name not in entity and cells[name].n_unique() > 1]
+    return spec.but(entity=entity, locate=others if spec.locate is None else spec.locate)
+
+
+def _infer_classes(tables: Sequence[Table], spec: Spec, benign: Sequence[str], notes: list[str]) -> Spec:
+    values = distinct_labels(tables, spec)
+    listing = ", ".join(map(repr, values[:8])) + (", ..." if len(values) > 8 else "")
+    classes = dict(spec.classes)
+    if not classes:
+        if len(values) > len(CODES):
+            raise InputError(
+                f"The label has {len(values)} values and the limit is {len(CODES)} classes; "
+                "check --label, or map the values to classes in a spec."
+            )
+        classes = guess_classes(values, benign)
+    elif unmapped := [value for value in values if class_of(value, classes) is None]:
+        raise InputError(f"The label {unmapped[0]!r} is in no class of the spec; add it to a class, or to label.skip.")
+    for value in benign:
+        if (name := class_of(value, classes)) is None:
+            raise InputError(f"No label is {value!r} (they are {listing}); give one of those to --benign.")
+        classes[name] = classes[name].model_copy(update={"kind": "benign", "surface": None})
+    present = {name for value in values if (name := class_of(value, classes))}
+    if len(present) < 2:
+        cause = f"Every labelled row is {next(iter(present))!r}" if present else "No row has a label"
+        raise InputError(f"{cause}, and telling classes apart needs two; add files with another class.")
+    if len(present) > len(CODES):
+        raise InputError(f"The spec has {len(present)} classes and the limit is {len(CODES)}; merge some of them.")
+    normal = [name for name in classes if name in present and classes[name].kind == "benign"]
+    if not normal:
+        raise InputError(f"None of the labels ({listing}) is known to mean benign; name that one with --benign.")
+    if not spec.classes and not benign:
+        notes.append(f"Took {', '.join(map(repr, normal))} as benign; --benign changes that.")
+    for pattern in spec.holdout:
+        if not any(matches(name, [pattern]) and classes[name].kind == "attack" for name in present):
+            raise InputError(f"No attack class is called {pattern!r}; hold out one of {', '.join(sorted(present))}.")
+    return spec.but(classes=classes)
+
+
+def infer_counters(rows: Rows, train: np.ndarray, spec: Spec, given: Spec) -> Spec:
+    """Retype as counters the whole numbers that, within an entity, rise far more often than they fall."""
+    columns = dict(spec.columns)
+    names = [name for name in rows.values if columns[name].type == "number" and given.column(name).type is None]
+    names = names if spec.time or spec.entity else []
+    for name, derived in zip(names, derive(rows, [Feature("step", (name,)) for name in names]), strict=True):
+        steps = derived.to_numpy()[train]
+        steps = steps[~np.isnan(steps)]
+        if (steps == np.round(steps)).all() and (steps > 0).sum() >= max(10, 6 * (steps < 0).sum()):
+            columns[name] = columns[name].model_copy(update={"type": "counter"})
+    return spec.but(columns=columns)

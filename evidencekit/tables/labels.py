@@ -1,0 +1,94 @@
+"""From label values, wherever they are written, to classes."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from evidencekit.cases import Kind
+from evidencekit.errors import InputError
+from evidencekit.readers import Table, parse_times
+from evidencekit.tables.cells import as_names, column_cells, row_times
+from evidencekit.tables.spec import LabelClass, Spec, Surface, fold, matches
+
+_BENIGN = re.compile(r"(normal|benign)(traffic|operation)?\.?|no-?(events?|attack)|none|legit(imate)?|clean|ok|healthy")
+_BENIGN_BESIDE = {"0": "1", "false": "true", "no": "yes"}
+_FAULT = re.compile(r"natural(events?)?|(\w*(?<!de))?fault\d*|maintenance|disturbance")
+_UNLABELLED = ["n/v", "no label", "unlabelled", "unlabeled"]
+_SURFACES: dict[Surface, str] = {
+    "control_plane": r"packet-?in|topology|controller",
+    "communication_plane": r"mitm|middle|eavesdrop|replay|spoof|falsedata|fdi",
+    "data_plane": r"dos|flood|scan|probe|overflow$",
+    "host": r"webattack|xss|sql|brute|password|mimicry|backdoor|ransom|malware|rootkit|u2r|r2l",
+}
+
+
+def label_values(table: Table, spec: Spec) -> pl.Series:
+    """Each row's label as written; null where it has none."""
+    label = spec.label
+    assert label is not None
+    if label.column is not None:
+        values = as_names(column_cells(table, label.column, "name the column that holds the labels"))
+    elif label.windows is not None:
+        values = _window_labels(table, spec)
+    else:
+        path = Path(table.source).absolute()
+        name = path.parent.name if label.origin == "folder" else re.sub(r"(\.[A-Za-z]\w*)+$", "", path.name)
+        values = pl.Series([name] * table.cells.height)
+    named = {fold(value) for known in spec.classes.values() for value in known.values}
+    skip = label.skip + [value for value in _UNLABELLED if fold(value) not in named]
+    skipped = [value for value in values.drop_nulls().unique() if matches(value, skip)]
+    return values.set(values.is_in(skipped).fill_null(False), None)
+
+
+def _window_labels(table: Table, spec: Spec) -> pl.Series:
+    assert spec.label is not None
+    if not spec.time:
+        raise InputError("Labels by time window need a time column; set `time` in the spec.")
+    times = row_times(table, spec).to_numpy()
+    values = np.where(np.isnan(times), None, spec.label.default)  # type: ignore[call-overload]
+    for window in spec.label.windows or []:
+        if any(fnmatchcase(table.source, f"*{pattern}") for pattern in window.files):
+            start, end = parse_times(pl.Series("label.windows", [window.start, window.end]))
+            if end < start:
+                raise InputError(f"The label window {window.value!r} ends before it starts; swap its two times.")
+            values[(times >= start) & (times <= end)] = window.value
+    return pl.Series(values.tolist(), dtype=pl.String)
+
+
+def class_of(value: str, classes: dict[str, LabelClass]) -> str | None:
+    """The class that lists this value, or else the first with a pattern that fits it."""
+    listed = {name: known.values or [name] for name, known in classes.items()}
+    exact = (name for name, values in listed.items() if fold(value) in map(fold, values))
+    return next(exact, None) or next((name for name, values in listed.items() if matches(value, values)), None)
+
+
+def row_classes(table: Table, spec: Spec) -> pl.Series:
+    values = label_values(table, spec)
+    mapping = {value: class_of(value, spec.classes) for value in values.drop_nulls().unique()}
+    return values.replace_strict(mapping, default=None, return_dtype=pl.String)
+
+
+def distinct_labels(tables: Sequence[Table], spec: Spec) -> list[str]:
+    """Label values, commonest first, in the commonest of their spellings."""
+    counts = pl.concat([label_values(table, spec).alias("value") for table in tables]).drop_nulls().value_counts()
+    spellings: dict[str, str] = {}
+    for value in counts.sort(["count", "value"], descending=[True, False])["value"]:
+        spellings.setdefault(fold(value), value)
+    return list(spellings.values())
+
+
+def guess_classes(values: Sequence[str], benign: Sequence[str] = ()) -> dict[str, LabelClass]:
+    """A class for each value. `benign` names the benign values; without it, they are told by their spelling."""
+    present = {fold(value) for value in values}
+    classes = {}
+    for value in values:
+        word = fold(value)
+        is_benign = matches(value, benign) if benign else _BENIGN.fullmatch(word) or _BENIGN_BESIDE.get(word) in present
+        kind: Kind = "benign" if is_benign else "fault" if _FAULT.fullmatch(word) else "attack"
+        surface = next((name for name, words in _SURFACES.items() if kind == "attack" and re.search(words, word)), None)
+        classes[value] = LabelClass(kind=kind, surface=surface)
+    return classes

@@ -1,0 +1,248 @@
+"""Which features are worth saying, and where to cut each into bands. Only training rows are ever passed in.
+
+Features join one at a time. Boosted trees on those chosen so far leave residuals; trees fitted to the residuals on all
+features nominate a few; and the nominee that most lowers the loss on rows that the trees did not see joins. So a copy
+of a chosen feature never joins, nor does one that only helps to memorise the training runs.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil, floor, log10
+
+import numpy as np
+import polars as pl
+from scipy.special import softmax
+from sklearn.tree import DecisionTreeRegressor
+
+from evidencekit.progress import progress_bar
+
+_SAMPLE = 12_000
+_SHORTLIST = 120
+_NOMINEES = 4
+_LEVELS = 16
+_PATIENCE = 3
+_TOLERANCE = 0.004
+"""A loss this share of the prior's above the best counts as equal, and the shorter wording wins."""
+
+
+@dataclass(frozen=True)
+class _Problem:
+    x: np.ndarray
+    """A column for each numeric feature, holding how many of its cuts lie below the value, and one for each level."""
+    owner: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    held: np.ndarray
+    """For each fold, the rows that it holds out. Every row is held out by one strict fold and one loose fold."""
+    seed: int
+
+
+@dataclass(frozen=True)
+class _Fit:
+    scores: np.ndarray
+    """Logits of every row under each fold's trees."""
+    loss: float
+
+
+def roundest(low: float, high: float) -> float:
+    """The number with the fewest digits in [low, high).
+
+    >>> roundest(0.5021, 0.9), roundest(28960, 29200), roundest(-3, 40)
+    (0.7, 29000.0, 0.0)
+    """
+    if low <= 0 < high:
+        return 0.0
+    top = floor(log10(max(abs(low), abs(high))))
+    for power in range(top, top - 12, -1):
+        unit = 10.0**power
+        near = (ceil(low / unit), floor((low + high) / 2 / unit + 0.5), ceil(low / unit) + 1)
+        inside = [value for count in near if low <= (value := float(f"{count}e{power}")) < high]
+        if inside:
+            return min(inside, key=lambda value: abs(value - (low + high) / 2))
+    return low
+
+
+def _candidate_cuts(values: np.ndarray) -> np.ndarray:
+    known = values[~np.isnan(values)]
+    marks = np.unique(known)
+    if len(marks) > 96:
+        # Quantiles of the distinct values find the rare ones; quantiles of all values find the crowded ones.
+        spread = np.linspace(0, 1, 49)
+        marks = np.union1d(*(np.quantile(some, spread, method="nearest") for some in (known, marks)))
+    return np.array([roundest(low, high) for low, high in pairwise(marks.tolist())])
+
+
+def _tree(x: np.ndarray, residuals: np.ndarray, weight: np.ndarray, seed: int, share: float) -> DecisionTreeRegressor:
+    tree = DecisionTreeRegressor(max_leaf_nodes=20, min_samples_leaf=5, max_features=share, random_state=seed)
+    return tree.fit(x, residuals, sample_weight=weight)
+
+
+def _boost(
+    problem: _Problem, x: np.ndarray, scores: np.ndarray, fitted: np.ndarray, rounds: int
+) -> tuple[np.ndarray, list[DecisionTreeRegressor]]:
+    """Newton boosting with one tree a round for all classes, which keeps the cost flat in their number."""
+    y, weight, trees = problem.y[fitted], problem.weight[fitted, None], []
+    for _ in range(rounds):
+        p = softmax(scores[fitted], axis=1)
+        trees.append(_tree(x[fitted], y - p, weight[:, 0], problem.seed, 1.0))
+        leaves = trees[-1].apply(x)
+        sums = np.zeros((2, trees[-1].tree_.node_count, y.shape[1]))
+        np.add.at(sums[0], leaves[fitted], weight * (y - p))
+        np.add.at(sums[1], leaves[fitted], weight * p * (1 - p))
+        scores = scores + 0.5 * np.clip(sums[0] / (sums[1] + 1), -3, 3)[leaves]
+    return scores, trees
+
+
+def _held_out(problem: _Problem, scores: np.ndarray) -> np.ndarray:
+    return (softmax(scores, axis=2) * problem.held[..., None]).sum(axis=0) / 2
+
+
+def _fit(problem: _Problem, x: np.ndarray, start: np.ndarray, rounds: int) -> _Fit:
+    with ThreadPoolExecutor() as pool:
+        folds = pool.map(lambda scores, held: _boost(problem, x, scores, ~held, rounds)[0], start, problem.held)
+        scores = np.stack(list(folds))
+    # The Brier score is bounded, so one odd run among the folds cannot decide alone.
+    errors = (((softmax(scores, axis=2) - problem.y) ** 2).sum(axis=2) * problem.held).sum(axis=0) / 2
+    return _Fit(scores, float(np.average(errors, weights=problem.weight)))
+
+
+def _prior(problem: _Problem) -> _Fit:
+    shares = np.average(problem.y, axis=0, weights=problem.weight)
+    return _fit(problem, problem.x, np.broadcast_to(np.log(shares), (len(problem.held), *problem.y.shape)), 0)
+
+
+def _gains(tree: DecisionTreeRegressor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The column, threshold and fall in impurity of each split."""
+    nodes = tree.tree_
+    mass, splits = nodes.impurity * nodes.weighted_n_node_samples, nodes.children_left >= 0
+    gain = mass - mass[nodes.children_left] - mass[nodes.children_right]
+    return nodes.feature[splits], nodes.threshold[splits], gain[splits]
+
+
+def _merit(problem: _Problem, fit: _Fit, pool: np.ndarray, seed: int, trees: int) -> np.ndarray:
+    """How much each feature of `pool` explains of what `fit` gets wrong."""
+    columns = np.flatnonzero(np.isin(problem.owner, pool))
+    x, residuals = problem.x[:, columns], problem.y - _held_out(problem, fit.scores)
+    merit = np.zeros(problem.owner.max() + 1)
+    with ThreadPoolExecutor() as threads:
+        for tree in threads.map(lambda k: _tree(x, residuals, problem.weight, seed + k, 0.3), range(trees)):
+            column, _, gain = _gains(tree)
+            np.add.at(merit, problem.owner[columns[column]], gain)
+    return merit
+
+
+def _choose_features(problem: _Problem, most: int) -> list[int]:
+    everything = np.unique(problem.owner)
+    fit = prior = _prior(problem)
+    chosen: list[int] = []
+    refused = np.zeros(everything.max() + 1)
+    losses = [fit.loss]
+    pool = everything
+    with progress_bar("Choosing evidence", most) as advance:
+        while len(chosen) < min(most, len(everything)) and len(losses) - _enough(losses, prior) <= _PATIENCE + 1:
+            seed = problem.seed + 8 * len(chosen)
+            if len(everything) > _SHORTLIST and len(chosen) % 4 == 0:
+                pool = np.union1d(np.argsort(-_merit(problem, fit, everything, seed, 4))[:_SHORTLIST], chosen)
+            merit = _merit(problem, fit, pool, seed + 4, 2) / 2**refused
+            nominees = [int(f) for f in np.argsort(-merit, kind="stable") if f in pool and f not in chosen][:_NOMINEES]
+            trials = [_fit(problem, problem.x[:, np.isin(problem.owner, [*chosen, f])], fit.scores, 3) for f in nominees]
+            refused[nominees] += 1
+            chosen.append(nominees[int(np.argmin([trial.loss for trial in trials]))])
+            fit = _fit(problem, problem.x[:, np.isin(problem.owner, chosen)], prior.scores, 12)
+            losses.append(fit.loss)
+            advance(1)
+    return chosen[: max(1, _enough(losses, prior))]
+
+
+def _enough(losses: Sequence[float], prior: _Fit) -> int:
+    """The first position whose loss is as good as the best."""
+    return int(np.argmax(np.array(losses) <= min(losses) + _TOLERANCE * prior.loss))
+
+
+def _choose_cuts(problem: _Problem, chosen: Sequence[int]) -> list[tuple[int, int]]:
+    """(column, cut) pairs: the least useful are dropped in rounds, and the fewest that do as well as any are kept."""
+    prior = _prior(problem)
+    columns = np.flatnonzero(np.isin(problem.owner, chosen))
+    cuts = [(int(column), cut) for column in columns for cut in range(-1, int(problem.x[:, column].max()))]
+    trials = []
+    for size in (16, 10, 7, 5, 4, 3, 2.5, 2, 1.5):
+        x, edges = _banded(problem, columns, cuts)
+        gains: dict[tuple[int, int], float] = {}
+        for tree in _boost(problem, x, prior.scores[0], problem.held.any(axis=0), 16)[1]:
+            for column, threshold, gain in zip(*_gains(tree), strict=True):
+                cut = int(columns[column]), edges[column][int(threshold)]
+                gains[cut] = gains.get(cut, 0.0) + gain
+        cuts = sorted(gains, key=lambda cut: -gains[cut])[: ceil(size * len(chosen))]
+        trials.append((cuts, _fit(problem, _banded(problem, columns, cuts)[0], prior.scores, 12).loss))
+    trials.reverse()
+    return trials[_enough([loss for _, loss in trials], prior)][0]
+
+
+def _banded(
+    problem: _Problem, columns: np.ndarray, cuts: Sequence[tuple[int, int]]
+) -> tuple[np.ndarray, list[list[int]]]:
+    edges = [sorted(cut for owner, cut in cuts if owner == column) for column in columns]
+    bands = [np.searchsorted(edge, problem.x[:, column]) for column, edge in zip(columns, edges, strict=True)]
+    return np.column_stack(bands).astype(np.float32), edges
+
+
+def select(
+    features: Sequence[pl.Series], labels: np.ndarray, units: np.ndarray, most: int, seed: int
+) -> dict[int, list[float]]:
+    """The chosen features by position, most useful first, each with its cuts (none for a category).
+
+    Rows that share one of `units` are kept together when the choice is checked.
+    """
+    rng = np.random.default_rng(seed)
+    _, y, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    # Each class counts by the square root of its size, so that rare attacks shape the choice too.
+    mass = np.sqrt(counts) / np.sqrt(counts).sum()
+    taken = np.minimum(counts, np.ceil(mass * _SAMPLE)).astype(int)
+    sample = np.sort(np.concatenate([rng.choice(np.flatnonzero(y == k), n, replace=False) for k, n in enumerate(taken)]))
+    y = y[sample]
+
+    columns, owner, cuts = [], [], {}
+    for position, feature in enumerate(features):
+        values = feature[sample]
+        if values.dtype == pl.String:
+            levels = values.alias("level").value_counts().sort(["count", "level"], descending=True)["level"][:_LEVELS]
+            made = [values.eq_missing(level).to_numpy() for level in levels]
+        else:
+            numbers = values.to_numpy()
+            cuts[position] = _candidate_cuts(numbers)
+            made = [np.where(np.isnan(numbers), -1, np.searchsorted(cuts[position], numbers))]
+        columns += made
+        owner += [position] * len(made)
+    problem = _Problem(
+        np.array(columns, dtype=np.float32).T,
+        np.array(owner),
+        np.eye(len(counts))[y],
+        (mass / taken)[y] * len(y),
+        np.vstack([_folds(y, units[sample], 3, rng), _folds(y, sample // _stretch(len(labels)), 2, rng)]),
+        seed,
+    )
+    chosen = _choose_features(problem, most)
+    kept = _choose_cuts(problem, chosen)
+    bands = {
+        position: sorted(float(cuts[position][c]) for k, c in kept if owner[k] == position and position in cuts and c >= 0)
+        for position in chosen
+        if any(owner[column] == position for column, _ in kept)
+    }
+    return bands or {chosen[0]: []}
+
+
+def _stretch(rows: int) -> int:
+    return max(1, rows // 500)
+
+
+def _folds(y: np.ndarray, units: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Whole units dealt into folds, taking turns among the units that share a rarest class."""
+    _, unit = np.unique(units, return_inverse=True)
+    if unit.max() + 1 < count:
+        unit = np.arange(len(y))
+    rarest = np.full(unit.max() + 1, np.inf)
+    np.minimum.at(rarest, unit, np.bincount(y)[y] + y / (y.max() + 1))
+    turn = np.lexsort((rng.random(len(rarest)), rarest)).argsort()
+    return turn[unit] % count == np.arange(count)[:, None]

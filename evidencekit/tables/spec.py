@@ -1,0 +1,127 @@
+"""The spec: what the columns and labels of a table mean. A field that is `None` is left to inference."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import tomli_w
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from evidencekit.cases import Answer, Kind
+from evidencekit.errors import InputError
+
+BY_FILE, BY_FOLDER = "@file", "@folder"
+
+Text = Annotated[str, BeforeValidator(lambda value: value if isinstance(value, dict | list) else str(value))]
+Names = Annotated[list[Text], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+Surface = Literal["control_plane", "communication_plane", "data_plane", "host", "none", "unspecified"]
+ColumnType = Literal["number", "counter", "category"]
+
+
+def fold(name: str) -> str:
+    """The form in which names are compared: letter case, spaces and underscores do not count."""
+    return re.sub(r"[\s_]+", "", name.casefold())
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fold(name) == fold(pattern) or fnmatchcase(fold(name), fold(pattern)) for pattern in patterns)
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
+
+
+class Window(_Strict):
+    """Rows from `start` to `end`, both included, in the files that match `files`, have the label `value`."""
+
+    start: Text
+    end: Text
+    value: Text
+    files: Names = ["*"]
+
+
+class Label(_Strict):
+    column: str | None = None
+    origin: Literal["file", "folder"] | None = Field(None, alias="from")
+    windows: list[Window] | None = None
+    default: Text = "normal"
+    skip: Names = []
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if sum(given is not None for given in (self.column, self.origin, self.windows)) != 1:
+            raise ValueError("give exactly one of column, from and windows")
+        return self
+
+
+class LabelClass(_Strict):
+    kind: Kind
+    values: Names = []
+    surface: Surface | None = None
+
+
+class Column(_Strict):
+    type: ColumnType | None = None
+    name: str | None = None
+    unit: str | None = None
+    modality: str | None = None
+    missing: list[float] | None = None
+    values: dict[str, str] | None = None
+
+
+class Spec(_Strict):
+    simulated: bool = False
+    header: Names | None = None
+    time: Names | None = None
+    time_format: str | None = None
+    entity: Names | None = None
+    locate: Names | None = None
+    group: str | None = None
+    ignore: Names = []
+    keep: Names = []
+    holdout: Names = []
+    token_budget: int | None = Field(None, ge=8, le=4096)
+    modality_weights: dict[str, Annotated[float, Field(gt=0)]] = {}
+    label: Label | None = None
+    classes: dict[str, LabelClass] = {}
+    columns: dict[str, Column] = {}
+
+    def but(self, **changes: Any) -> Spec:
+        return self.model_copy(update=changes)
+
+    def leaves_out(self, name: str) -> bool:
+        return matches(name, self.ignore) and not matches(name, self.keep)
+
+    def column(self, name: str) -> Column:
+        """All that the spec says of a column. An exact entry wins over a pattern, and a later pattern over an earlier."""
+        said: dict[str, Any] = {}
+        for key in sorted(self.columns, key=lambda key: fold(key) == fold(name)):
+            if matches(name, [key]):
+                said |= self.columns[key].model_dump(exclude_none=True)
+        return Column(**said)
+
+    def answer(self, label: str) -> Answer:
+        known = self.classes[label]
+        return Answer(label, known.kind, known.surface or ("unspecified" if known.kind == "attack" else "none"))
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump(by_alias=True, exclude_defaults=True))
+
+
+def load_spec(path: str | Path) -> Spec:
+    try:
+        return Spec.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"The spec {path} cannot be read ({error.strerror}); check the path.") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"The spec {path} is not TOML in UTF-8 ({error}); correct it there.") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        cause = "no such setting" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
+        raise InputError(f"The spec {path} is wrong at {where} ({cause}); correct or remove that entry.") from error

@@ -1,0 +1,66 @@
+"""Steps 1 to 3 of Algorithm 1: label the rows, split them, and leave out what would give the label away."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from evidencekit.readers import Table
+from evidencekit.tables.cells import read_all
+from evidencekit.tables.infer import infer_counters, infer_spec
+from evidencekit.tables.leaks import Leak, find_leaks, find_padding
+from evidencekit.tables.roles import Role
+from evidencekit.tables.rows import Rows, load_rows
+from evidencekit.tables.spec import Spec, matches
+from evidencekit.tables.splits import TRAIN, Split, split_rows
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`spec` is complete, and its `ignore` includes the leaks. `rows` holds no column that it leaves out."""
+
+    spec: Spec
+    rows: Rows
+    split: Split
+    leaks: list[Leak]
+    repairs: dict[str, int]
+    notes: list[str]
+
+
+def prepare(data: Sequence[Path], test: Sequence[Path], given: Spec, benign: Sequence[str], seed: int) -> Prepared:
+    tables, tests = read_all(data, given), read_all(test, given) if test else []
+    inferred = infer_spec(tables, tests, given, benign)
+    # Ignored columns still tell two rows apart, so the split is the same whether or not the spec names the leaks.
+    rows, repairs = load_rows([*tables, *tests], inferred.spec.but(ignore=[]), labelled=True)
+    is_test = np.arange(len(rows)) >= sum(table.cells.height for table in tables)
+    split = split_rows(rows, inferred.spec, is_test, _copies(rows, inferred.roles), seed)
+    train = split.side == TRAIN
+
+    spec = infer_counters(rows, train, inferred.spec, given)
+    leaks, decisive = find_leaks(_without_ignored(rows, spec), train, spec, inferred.roles)
+    spec = spec.but(ignore=list(dict.fromkeys([*spec.ignore, *(leak.name for leak in leaks)])))
+    leaks += find_padding([*tables, *tests], rows, train, spec)
+    if unlabelled := rows.about["label"].null_count():
+        repairs["rows without a label, kept only as history"] = unlabelled
+    notes = [*inferred.notes, *split.notes, *decisive, *_idle_entries(given, tables[0])]
+    return Prepared(spec, _without_ignored(rows, spec), split, leaks, dict(repairs), notes)
+
+
+def _without_ignored(rows: Rows, spec: Spec) -> Rows:
+    return Rows(rows.about, {n: values for n, values in rows.values.items() if not spec.leaves_out(n)}, rows.places)
+
+
+def _copies(rows: Rows, roles: dict[str, Role]) -> np.ndarray:
+    """A number for each row, the same for rows that differ only in their label, their group or a serial number."""
+    serial = [name for name, values in rows.values.items() if roles[name] == "id" and values.n_unique() > len(rows) / 2]
+    columns = [values for name, values in rows.values.items() if roles[name] != "group" and name not in serial]
+    return pl.DataFrame({str(k): column for k, column in enumerate([rows.about["time"], *columns])}).hash_rows().to_numpy()
+
+
+def _idle_entries(given: Spec, table: Table) -> list[str]:
+    """A misspelt `ignore` would otherwise leave a leak in without a word."""
+    names = table.cells.columns
+    idle = [p for p in given.ignore + given.keep if not any(matches(n, [p]) or p.startswith(f"{n}:") for n in names)]
+    return [f"These entries of ignore or keep fit no column: {', '.join(idle)}."] if idle else []
