@@ -56,7 +56,9 @@ def _copies(rows: Rows, roles: dict[str, Role]) -> np.ndarray:
     """A number for each row, the same for rows that differ only in their label, their group or a serial number."""
     serial = [name for name, values in rows.values.items() if roles[name] == "id" and values.n_unique() > len(rows) / 2]
     columns = [values for name, values in rows.values.items() if roles[name] != "group" and name not in serial]
-    return pl.DataFrame({str(k): column for k, column in enumerate([rows.about["time"], *columns])}).hash_rows().to_numpy()
+    return (
+        pl.DataFrame({str(k): column for k, column in enumerate([rows.about["time"], *columns])}).hash_rows().to_numpy()
+    )
 
 
 def _idle_entries(given: Spec, table: Table) -> list[str]:

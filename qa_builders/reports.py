@@ -42,7 +42,9 @@ class ReportWriter:
         if against.max() > 0:
             ruling = f"Not {other}, where {statements[int(against.argmax())]} is rarer."
         else:
-            ruling = f"Not {other}, which would show more than this." if answer.kind != "attack" else f"Close to {other}."
+            ruling = (
+                f"Not {other}, which would show more than this." if answer.kind != "attack" else f"Close to {other}."
+            )
         alike = self._alike.get(statements, 0 * self._sizes)
         confidence = (alike[own] + softmax(likely)[own]) / (alike.sum() + 1)
         return _report(CODES[own], answer, f"{'; '.join(cited)}. {ruling}", confidence)

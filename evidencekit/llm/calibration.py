@@ -35,7 +35,9 @@ class Calibration:
 
 def check_budget(false_alarm_rate: float | None) -> None:
     if false_alarm_rate is not None and not 0 <= false_alarm_rate < 1:
-        raise InputError(f"A false-alarm rate of {false_alarm_rate} is not a share; give one from 0 up to 1, such as 0.01.")
+        raise InputError(
+            f"A false-alarm rate of {false_alarm_rate} is not a share; give one from 0 up to 1, such as 0.01."
+        )
 
 
 def calibrate(logits: np.ndarray, counts: np.ndarray, class_weights: np.ndarray, attacks: list[bool]) -> Calibration:

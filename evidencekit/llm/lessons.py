@@ -25,7 +25,9 @@ class Lessons:
     def read(cls, path: Path, decision: Decision) -> Lessons:
         schema = pl.Schema({"statements": pl.List(pl.String), "answer": pl.String(), "completion": pl.String()})
         cases = pl.read_ndjson(path.read_bytes(), schema=schema).lazy()
-        kinds = cases.filter(pl.col("answer").is_in(decision.labels)).group_by("statements", "answer", maintain_order=True)
+        kinds = cases.filter(pl.col("answer").is_in(decision.labels)).group_by(
+            "statements", "answer", maintain_order=True
+        )
         found = kinds.agg(pl.col("completion").first(), pl.len()).collect().rows()
         lessons = {said: at for at, said in enumerate(dict.fromkeys(tuple(row[0]) for row in found))}
         counts = np.zeros((len(lessons), len(decision.answers)))
@@ -65,14 +67,18 @@ class Curriculum:
 
     def __init__(self, mass: np.ndarray, seed: int) -> None:
         import os
-        self._mass = mass ** float(os.environ.get("ALPHA", .6))
+
+        self._mass = mass ** float(os.environ.get("ALPHA", 0.6))
         self._error = np.full(len(mass), np.nan)
         self._unseen_error = 1.0
         self.rng = np.random.default_rng(seed)
 
     def draw(self, size: int) -> np.ndarray:
         import os
-        chance = self._mass * (np.where(np.isnan(self._error), self._unseen_error, self._error) + float(os.environ.get("EPS", .05)))
+
+        chance = self._mass * (
+            np.where(np.isnan(self._error), self._unseen_error, self._error) + float(os.environ.get("EPS", 0.05))
+        )
         return self.rng.choice(len(chance), min(size, len(chance)), replace=False, p=chance / chance.sum())
 
     def record(self, lessons: np.ndarray, errors: np.ndarray) -> None:

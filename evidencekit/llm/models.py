@@ -20,7 +20,9 @@ def _loading(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # The hub, its HTTP client and the file formats share no base class.
-        cause = str(error).strip().splitlines()[0].split(". ")[0].rstrip(".")[:160] if str(error) else type(error).__name__
+        cause = (
+            str(error).strip().splitlines()[0].split(". ")[0].rstrip(".")[:160] if str(error) else type(error).__name__
+        )
         verb = "loaded" if Path(name).is_dir() else "downloaded"
         raise InputError(
             f"The model {name} cannot be {verb} ({cause}); check its name and your network, or give --model a folder."

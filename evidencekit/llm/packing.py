@@ -46,7 +46,9 @@ def pack(model: Any, sequences: Sequence[Ids]) -> Pack:
     for node, (parent, _) in enumerate(nodes):
         if parent >= 0:
             sees[node] |= sees[parent]
-    mask = torch.zeros(sees.shape, dtype=model.dtype).masked_fill_(torch.from_numpy(~sees), torch.finfo(model.dtype).min)
+    mask = torch.zeros(sees.shape, dtype=model.dtype).masked_fill_(
+        torch.from_numpy(~sees), torch.finfo(model.dtype).min
+    )
     inputs = {
         "input_ids": torch.tensor([[token for _, token in nodes]]),
         "position_ids": torch.from_numpy(sees.sum(axis=1) - 1)[None],

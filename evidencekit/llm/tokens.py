@@ -27,7 +27,9 @@ class Frame:
     def of(cls, tokenizer: Any) -> Frame:
         if tokenizer.chat_template:
             turn = [{"role": "user", "content": _MARK}]
-            text = tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True, enable_thinking=False)
+            text = tokenizer.apply_chat_template(
+                turn, tokenize=False, add_generation_prompt=True, enable_thinking=False
+            )
             return cls(*text.split(_MARK))
         starts_with_bos = tokenizer("x")["input_ids"][0] == tokenizer.bos_token_id
         return cls(tokenizer.bos_token if starts_with_bos else "", "\n")
@@ -50,7 +52,9 @@ class Tokenizer:
         empty = self._text(())[0]
         asked = self._ids(empty)
         if len(asked) + 8 > context:
-            raise InputError(f"The model reads only {context} tokens, too few for the question; choose another --model.")
+            raise InputError(
+                f"The model reads only {context} tokens, too few for the question; choose another --model."
+            )
         # A code is the token that follows the prompt in context, which may differ from the letter's token alone.
         answered = [self._ids(empty + code) for code in CODES[: len(decision.answers)]]
         self.codes = [ids[-1] for ids in answered]
@@ -70,19 +74,28 @@ class Tokenizer:
         texts = [self._text(statements) for statements in cases]
         if not texts:
             return []
-        batch = self.base([text for text, _ in texts], add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        batch = self.base(
+            [text for text, _ in texts], add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        )
         encoded = []
-        for statements, (_, spans), ids, offsets in zip(cases, texts, batch["input_ids"], batch["offset_mapping"], strict=True):
+        for statements, (_, spans), ids, offsets in zip(
+            cases, texts, batch["input_ids"], batch["offset_mapping"], strict=True
+        ):
             if len(ids) >= self.context:
                 if not self._warned:
-                    log.warning("Some prompts pass the model's %d tokens, so their least useful evidence is left out.", self.context)
+                    log.warning(
+                        "Some prompts pass the model's %d tokens, so their least useful evidence is left out.",
+                        self.context,
+                    )
                     self._warned = True
                 encoded += self.encode([statements[:-1]])
                 continue
             starts, ends = np.array(offsets).T
             first = np.searchsorted(np.maximum.accumulate(ends), spans[:, 0], side="right")
             last = np.searchsorted(np.maximum.accumulate(starts), spans[:, 1])
-            encoded.append(Tokens(tuple(ids), tuple(zip(first.tolist(), np.maximum(last, first + 1).tolist(), strict=True))))
+            encoded.append(
+                Tokens(tuple(ids), tuple(zip(first.tolist(), np.maximum(last, first + 1).tolist(), strict=True)))
+            )
         return encoded
 
     def completion(self, prompt: Tokens, text: str) -> tuple[int, ...]:

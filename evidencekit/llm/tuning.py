@@ -61,14 +61,20 @@ def answer_loss(model: Any, base: Any, codes: list[int], batch: Batch) -> tuple[
     """Cross-entropy over the whole vocabulary on each code, and more lightly on reports; and each lesson's error."""
     sequences = [prompt + batch.completions.get(at, ())[:-1] for at, prompt in enumerate(batch.prompts)]
     verdicts = [(at, len(prompt) - 1) for at, prompt in enumerate(batch.prompts)]
-    words = {(at, len(batch.prompts[at]) + k): token for at, ids in batch.completions.items() for k, token in enumerate(ids[1:])}
+    words = {
+        (at, len(batch.prompts[at]) + k): token
+        for at, ids in batch.completions.items()
+        for k, token in enumerate(ids[1:])
+    }
     output = forward(model, base.get_output_embeddings(), pack(base, sequences), verdicts + list(words))
     logs = output.logits[0].float().log_softmax(dim=-1)
     answers = logs[: len(verdicts), codes]
     targets = torch.as_tensor(batch.targets).to(answers)
     loss = -(targets * answers).sum(dim=1).mean()
     if words:
-        loss = loss + _REPORT_WEIGHT * torch.nn.functional.nll_loss(logs[len(verdicts) :], torch.tensor(list(words.values()), device=logs.device))
+        loss = loss + _REPORT_WEIGHT * torch.nn.functional.nll_loss(
+            logs[len(verdicts) :], torch.tensor(list(words.values()), device=logs.device)
+        )
     return loss, (answers.detach().softmax(dim=1) - targets).abs().sum(dim=1).cpu().numpy() / 2
 
 
@@ -116,7 +122,11 @@ def tune_adapter(
     tokenizer = reasoner.tokenizer
     transposed = any(isinstance(module, Conv1D) for module in reasoner.model.modules())
     lora = LoraConfig(
-        task_type="CAUSAL_LM", r=preset.rank, lora_alpha=2 * preset.rank, target_modules="all-linear", fan_in_fan_out=transposed
+        task_type="CAUSAL_LM",
+        r=preset.rank,
+        lora_alpha=2 * preset.rank,
+        target_modules="all-linear",
+        fan_in_fan_out=transposed,
     )
     model = get_peft_model(reasoner.model, lora)
     statements, counts = validation.sample(_CHECKED_PROMPTS, seed)
@@ -130,9 +140,9 @@ def tune_adapter(
     params = [p for p in model.parameters() if p.requires_grad]
     lr = float(os.environ.get("LR", preset.learning_rate))
     if os.environ.get("OPT") == "muon":
-        optimizer = torch.optim.Muon(params, lr=lr, weight_decay=0, momentum=.9, adjust_lr_fn="match_rms_adamw")
+        optimizer = torch.optim.Muon(params, lr=lr, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
     else:
-        optimizer = torch.optim.AdamW(params, lr=lr, weight_decay=0, betas=(.9, .98), fused=True)
+        optimizer = torch.optim.AdamW(params, lr=lr, weight_decay=0, betas=(0.9, 0.98), fused=True)
     with TemporaryDirectory(prefix="evidencekit-") as scratch, progress_bar("Tuning", preset.steps) as advance:
         settings = SFTConfig(
             output_dir=scratch,

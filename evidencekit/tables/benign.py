@@ -21,7 +21,9 @@ class Benign:
     """For each number, the range of benign values; of benign offsets, if the column is in `by_entity`."""
 
     def of_entity(self, rows: Rows, name: str) -> pl.Series:
-        return rows.about["entity"].replace_strict(self.by_entity[name], default=None, return_dtype=rows.values[name].dtype)
+        return rows.about["entity"].replace_strict(
+            self.by_entity[name], default=None, return_dtype=rows.values[name].dtype
+        )
 
     def centred(self, rows: Rows, name: str) -> pl.Series:
         return rows.values[name] - self.of_entity(rows, name) if name in self.by_entity else rows.values[name]
@@ -48,7 +50,9 @@ def fit_benign(rows: Rows, benign: np.ndarray, spec: Spec) -> Benign:
             by_entity[name] = dict(zip(table["entity"], table["x"], strict=True))
     centres, limits = Benign(by_entity, {}), {}
     for name in rows.values:
-        if spec.columns[name].type == "number" and len(known := centres.centred(rows, name).filter(benign).drop_nulls()):
+        if spec.columns[name].type == "number" and len(
+            known := centres.centred(rows, name).filter(benign).drop_nulls()
+        ):
             low, middle, high = np.quantile(known.to_numpy(), [0.1, 0.5, 0.9]).tolist()
             # The 10th and 90th percentiles lie 1.28 deviations out, and a few mislabelled rows cannot move them.
             below, above = (_DEVIATIONS * spread / 1.28 or abs(middle) / 10 for spread in (middle - low, high - middle))

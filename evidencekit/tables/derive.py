@@ -79,7 +79,9 @@ DERIVATIONS = {
     ),
     "high": Derivation("{0} high", "how many of these are above their benign range", 0, lambda n, _: n, "count"),
     "low": Derivation("{0} low", "how many of these are below their benign range", 0, lambda n, _: n, "count"),
-    "abnormal": Derivation("{0} abnormal", "how many of these are outside their benign range", 0, lambda n, _: n, "count"),
+    "abnormal": Derivation(
+        "{0} abnormal", "how many of these are outside their benign range", 0, lambda n, _: n, "count"
+    ),
     "gap": Derivation("gap", "time since the entity's last row", 1, lambda t, _: t.diff().round(6)),
     "shortest_gap": Derivation(
         "shortest gap",

@@ -152,11 +152,15 @@ def fit_encoder(rows: Rows, train: np.ndarray, units: np.ndarray, spec: Spec, se
     """Fit on the rows marked in `train`. Other rows serve only as the history of those."""
     assert spec.token_budget is not None
     labels = rows.about["label"]
-    benign = train & labels.is_in([n for n, c in spec.classes.items() if c.kind == "benign"]).fill_null(False).to_numpy()
+    benign = (
+        train & labels.is_in([n for n, c in spec.classes.items() if c.kind == "benign"]).fill_null(False).to_numpy()
+    )
     baseline = fit_benign(rows, benign, spec)
     candidates = candidate_features(rows, train, spec, baseline)
     if not candidates:
-        raise InputError("No column is left that varies and does not give the label away; add measurements, or `keep` one.")
+        raise InputError(
+            "No column is left that varies and does not give the label away; add measurements, or `keep` one."
+        )
     values = [derived.filter(train) for derived in derive(rows, candidates, baseline)]
     chosen = select(values, labels.filter(train).to_numpy(), units[train], max(4, spec.token_budget // 3), seed)
     items = [fit_item(candidates[at], values[at], benign[train], cuts, spec) for at, cuts in chosen.items()]

@@ -26,7 +26,9 @@ class Familiar:
             outside = ~rows.values[name].is_between(low - margin, high + margin)
             found.append((f"{name} is far outside its range in training", outside))
         found += [(f"{n} has a value not seen in training", ~rows.values[n].is_in(v)) for n, v in self.levels.items()]
-        found += [(f"{name} is blank, as it never was in training", rows.values[name].is_null()) for name in self.never_blank]
+        found += [
+            (f"{name} is blank, as it never was in training", rows.values[name].is_null()) for name in self.never_blank
+        ]
         reasons: dict[int, list[str]] = {}
         for reason, marked in found:
             for position in marked.arg_true():

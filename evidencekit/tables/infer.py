@@ -55,7 +55,9 @@ def infer_spec(tables: Sequence[Table], tests: Sequence[Table], given: Spec, ben
 
     numeric, roles, columns = {}, {}, {}
     for name in shared:
-        samples = [(_spread(column_cells(table, name)), table.decimal) for table in tables[:: max(1, len(tables) // 16)]]
+        samples = [
+            (_spread(column_cells(table, name)), table.decimal) for table in tables[:: max(1, len(tables) // 16)]
+        ]
         numbers = pl.concat([parse_numbers(sample, decimal).alias("cells") for sample, decimal in samples])
         numeric[name] = numbers.null_count() <= 0.02 * len(numbers) and len(numbers) > 0
         roles[name] = role_of(name, *max(samples, key=lambda sample: len(sample[0])))

@@ -124,7 +124,9 @@ def fit_item(feature: Feature, values: pl.Series, benign: np.ndarray, cuts: list
     inside = normal.filter(_bands(normal, cuts, levels) == typical).sort()
     return Item(
         feature=feature,
-        name=feature.rule.name.format(*([feature.modality] if feature.modality else (column.name for column in columns))),
+        name=feature.rule.name.format(
+            *([feature.modality] if feature.modality else (column.name for column in columns))
+        ),
         modality="timing" if timing else str(columns[0].modality),
         unit="s" if timing else (columns[0].unit or "") if feature.rule.measure == "unit" else "",
         cuts=cuts,

@@ -21,7 +21,9 @@ _MEASURES = _any_of(
 )
 _CLOCKS = _any_of("time timestamp ts datetime date dt t epoch stime ltime utc clock")
 _CLOCK_PARTS = _any_of("hour minute day weekday dayofweek month year week tod smp")
-_CLOCK_QUALIFIERS = _any_of("arrival start end first last event unix local gmt frame log record stamp of s sec ms ns cnt")
+_CLOCK_QUALIFIERS = _any_of(
+    "arrival start end first last event unix local gmt frame log record stamp of s sec ms ns cnt"
+)
 _ENDS = _any_of("src source dst dest destination orig resp remote client server")
 _ADDRESSES = _any_of(
     "ip ips ipv addr address mac subnet srcip dstip saddr daddr sport dport dsport srcport dstport macsrc macdst"
@@ -36,7 +38,9 @@ _LABELS = _any_of(
     "label labels class category cat subcategory attack attacks type target marker malicious anomaly threat outcome "
     "verdict truth difficulty y intrusion"
 )
-_ADDRESS = r"^(\d{1,3}(\.\d{1,3}){3}([:/-].*)?|([0-9A-Fa-f]{0,4}[:-]){5,7}[0-9A-Fa-f]{1,4}|[0-9A-Fa-f:]*::[0-9A-Fa-f:]+)$"
+_ADDRESS = (
+    r"^(\d{1,3}(\.\d{1,3}){3}([:/-].*)?|([0-9A-Fa-f]{0,4}[:-]){5,7}[0-9A-Fa-f]{1,4}|[0-9A-Fa-f:]*::[0-9A-Fa-f:]+)$"
+)
 _MODALITIES = {
     "SDN": "sdn packetins packetin openflow switch controller dpid",
     "system calls": "syscall syscalls process proc exec execve audit",

@@ -43,7 +43,9 @@ class Rows:
 
     def to_frame(self) -> pl.DataFrame:
         named = ((_VALUE, self.values), (_PLACE, self.places))
-        return self.about.hstack([column.alias(prefix + name) for prefix, held in named for name, column in held.items()])
+        return self.about.hstack(
+            [column.alias(prefix + name) for prefix, held in named for name, column in held.items()]
+        )
 
     @classmethod
     def from_frame(cls, frame: pl.DataFrame) -> Rows:

@@ -147,7 +147,9 @@ def _choose_features(problem: _Problem, most: int) -> list[int]:
                 pool = np.union1d(np.argsort(-_merit(problem, fit, everything, seed, 4))[:_SHORTLIST], chosen)
             merit = _merit(problem, fit, pool, seed + 4, 2) / 2**refused
             nominees = [int(f) for f in np.argsort(-merit, kind="stable") if f in pool and f not in chosen][:_NOMINEES]
-            trials = [_fit(problem, problem.x[:, np.isin(problem.owner, [*chosen, f])], fit.scores, 3) for f in nominees]
+            trials = [
+                _fit(problem, problem.x[:, np.isin(problem.owner, [*chosen, f])], fit.scores, 3) for f in nominees
+            ]
             refused[nominees] += 1
             chosen.append(nominees[int(np.argmin([trial.loss for trial in trials]))])
             fit = _fit(problem, problem.x[:, np.isin(problem.owner, chosen)], prior.scores, 12)
@@ -200,7 +202,9 @@ def select(
     # Each class counts by the square root of its size, so that rare attacks shape the choice too.
     mass = np.sqrt(counts) / np.sqrt(counts).sum()
     taken = np.minimum(counts, np.ceil(mass * _SAMPLE)).astype(int)
-    sample = np.sort(np.concatenate([rng.choice(np.flatnonzero(y == k), n, replace=False) for k, n in enumerate(taken)]))
+    sample = np.sort(
+        np.concatenate([rng.choice(np.flatnonzero(y == k), n, replace=False) for k, n in enumerate(taken)])
+    )
     y = y[sample]
 
     columns, owner, cuts = [], [], {}
@@ -226,7 +230,9 @@ def select(
     chosen = _choose_features(problem, most)
     kept = _choose_cuts(problem, chosen)
     bands = {
-        position: sorted(float(cuts[position][c]) for k, c in kept if owner[k] == position and position in cuts and c >= 0)
+        position: sorted(
+            float(cuts[position][c]) for k, c in kept if owner[k] == position and position in cuts and c >= 0
+        )
         for position in chosen
         if any(owner[column] == position for column, _ in kept)
     }

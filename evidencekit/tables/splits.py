@@ -67,7 +67,11 @@ def _blocks(moments: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _lacking(side: np.ndarray, y: np.ndarray, shares: np.ndarray) -> list[int]:
     """The classes with under a tenth of their due on some side."""
-    return [k for k in np.unique(y) if (np.bincount(side[y == k], minlength=len(shares)) < shares * (y == k).sum() / 10).any()]
+    return [
+        k
+        for k in np.unique(y)
+        if (np.bincount(side[y == k], minlength=len(shares)) < shares * (y == k).sum() / 10).any()
+    ]
 
 
 def split_rows(rows: Rows, spec: Spec, is_test: np.ndarray, copies: np.ndarray, seed: int) -> Split:
@@ -79,7 +83,9 @@ def split_rows(rows: Rows, spec: Spec, is_test: np.ndarray, copies: np.ndarray, 
     free = labelled & ~held & ~is_test
     names, y = np.unique(labels.filter(free).to_numpy(), return_inverse=True)
     if len(names) < 2:
-        raise InputError("Fewer than two classes are left to train on; add files with another class, or hold out fewer.")
+        raise InputError(
+            "Fewer than two classes are left to train on; add files with another class, or hold out fewer."
+        )
     shares = _SHARES_BESIDE_TEST_FILES if is_test.any() else _SHARES
     about = rows.about.filter(free)
     groups = _codes(about.select("group"))
@@ -107,7 +113,9 @@ def split_rows(rows: Rows, spec: Spec, is_test: np.ndarray, copies: np.ndarray, 
         units = np.where(y == k, units.max() + 1 + _blocks(moments, y), units)
     if recut:
         which = "each class" if len(recut) == len(names) else ", ".join(names[recut])
-        notes.append(f"A split {method} would leave a class out of a split, so blocks within {which} are used, in order.")
+        notes.append(
+            f"A split {method} would leave a class out of a split, so blocks within {which} are used, in order."
+        )
         method = "by blocks within each class" if len(recut) == len(names) else f"{method}, with blocks within {which}"
 
     sides, all_units = np.where(labelled, TEST, UNUSED), np.zeros(len(rows), dtype=np.int64)
@@ -127,7 +135,9 @@ def _separate_copies(sides: np.ndarray, copies: np.ndarray, fixed: np.ndarray) -
     strays = used[sides[used] != sides[used[original[copy]]]]
     sides[strays] = UNUSED
     repeated = len(used) - len(original)
-    aside = f"; {len(strays):,} of them fell on another side than their original and are set aside" if len(strays) else ""
+    aside = (
+        f"; {len(strays):,} of them fell on another side than their original and are set aside" if len(strays) else ""
+    )
     return [f"{repeated:,} rows are duplicates, and no duplicate is on two sides{aside}."] if repeated else []
 
 
