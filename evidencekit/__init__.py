@@ -1,0 +1,34 @@
+"""Explained intrusion verdicts for power grids. Each command of the command line is a function here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from evidencekit.errors import InputError
+
+if TYPE_CHECKING:
+    from evidencekit.workflows.building import build
+    from evidencekit.workflows.detector import Detector, predict
+    from evidencekit.workflows.evaluation import evaluate
+    from evidencekit.workflows.explanation import explain
+    from evidencekit.workflows.job import demo, run
+    from evidencekit.workflows.tuning import tune
+
+__all__ = ["Detector", "InputError", "build", "demo", "evaluate", "explain", "predict", "run", "tune"]
+
+_WORKFLOWS = {
+    "Detector": "detector",
+    "build": "building",
+    "demo": "job",
+    "evaluate": "evaluation",
+    "explain": "explanation",
+    "predict": "detector",
+    "run": "job",
+    "tune": "tuning",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """A workflow is imported on first use, since its libraries take seconds to load."""
+    if name not in _WORKFLOWS:
+        raise AttributeError(f"module 'evidencekit' has no attribute {name!r}")
+    return getattr(import_module(f"evidencekit.workflows.{_WORKFLOWS[name]}"), name)

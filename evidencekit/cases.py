@@ -1,7 +1,5 @@
 """The types that every stage shares: evidence, the case that holds it, and the verdict on that case."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from string import ascii_letters
 from typing import Any, Literal
@@ -26,7 +24,10 @@ class Source:
 
 @dataclass(frozen=True)
 class Evidence:
-    """One fact about a case. `statement` is how the prompt says it, and `usual` is its benign value."""
+    """One fact about a case. `usual` is its benign value, and `statement` is how the prompt says it.
+
+    `reading` and `usual_reading` are the two values as a person reads them: with a unit, or in the spec's words.
+    """
 
     id: str
     name: str
@@ -34,6 +35,8 @@ class Evidence:
     value: float | str | None
     unit: str
     usual: float | str | None
+    reading: str
+    usual_reading: str
     standing: str
     statement: str
     asset: str
@@ -62,10 +65,6 @@ class Decision:
     @property
     def attacks(self) -> list[bool]:
         return [answer.kind == "attack" for answer in self.answers]
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Decision:
-        return cls(stored["name"], stored["question"], tuple(Answer(**answer) for answer in stored["answers"]))
 
 
 @dataclass(frozen=True)

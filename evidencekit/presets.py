@@ -1,6 +1,8 @@
 """Settings that suit a class of machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
 
 from evidencekit.errors import InputError
 
@@ -25,11 +27,20 @@ class Preset:
 
 PRESETS = {
     "cpu": Preset("distilbert/distilgpt2", 72, 400, 24, 1e-3, 16, 0.02, 4000, 500),
+    "quick": Preset("distilbert/distilgpt2", 48, 160, 16, 1e-3, 16, 0.01, 600, 250),
     "gpu": Preset("Qwen/Qwen3-4B", 192, 1500, 24, 2e-4, 16, 0.25, 20000, 2000),
 }
 
 
-def find_preset(name: str) -> Preset:
-    if name not in PRESETS:
-        raise InputError(f"There is no preset {name!r}; choose {' or '.join(PRESETS)}.")
-    return PRESETS[name]
+def find_preset(preset: str | Preset, model: str | PathLike[str] | None = None, steps: int | None = None) -> Preset:
+    """A preset by name, with another model or number of steps if one is given."""
+    if isinstance(preset, str):
+        if preset not in PRESETS:
+            raise InputError(f"There is no preset {preset!r}; choose one of {', '.join(PRESETS)}.")
+        preset = PRESETS[preset]
+    if model is not None:
+        # A run must find its model from any working folder.
+        preset = replace(preset, model=str(Path(model).resolve()) if Path(model).is_dir() else str(model))
+    if steps is not None and steps < 1:
+        raise InputError(f"Tuning cannot take {steps} steps; give 1 or more.")
+    return replace(preset, steps=steps or preset.steps)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax, logsumexp, softmax
 
 from evidencekit.errors import InputError
 
@@ -22,6 +22,12 @@ class Calibration:
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return softmax(self.scale * logits + self.bias, axis=1)
+
+    def log_odds(self, logits: np.ndarray) -> np.ndarray:
+        """Of each answer against all the others. Unlike a probability, they do not saturate."""
+        scores = self.scale * logits + self.bias
+        others = np.where(np.eye(scores.shape[1], dtype=bool), -np.inf, scores[:, None, :])
+        return scores - logsumexp(others, axis=2)
 
     def alarm_threshold(self, false_alarm_rate: float | None) -> float:
         """The probability of attack that at most this share of harmless validation cases exceed."""

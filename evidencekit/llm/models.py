@@ -45,10 +45,24 @@ def load_tokenizer(name: str) -> Any:
         return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
 
-def load_model(name: str) -> Any:
-    """On the GPU if there is one, in bfloat16 where that supports it; otherwise on the CPU in float32."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    dtype = torch.bfloat16 if device == "cuda" and torch.cuda.is_bf16_supported() else torch.float32
+def check_model(name: str) -> None:
+    """Fetch the small files, so that a wrong name or a dead network shows before any long work."""
+    load_config(name)
+    load_tokenizer(name)
+
+
+def _dtype(tuning: bool) -> torch.dtype:
+    """A CPU scores in float32, where a verdict's odds do not move with the batch that it is scored in."""
+    if torch.cuda.is_available():
+        halved = torch.cuda.is_bf16_supported()
+    else:
+        halved = tuning and any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16")) and not __import__("os").environ.get("FP32")
+    return torch.bfloat16 if halved else torch.float32
+
+
+def load_model(name: str, *, tuning: bool = False) -> Any:
+    """On the GPU if there is one."""
+    device, dtype = "cuda" if torch.cuda.is_available() else "cpu", _dtype(tuning)
     config = load_config(name)
     with _loading(name):
         model = AutoModelForCausalLM.from_pretrained(name, config=config, dtype=dtype, trust_remote_code=False)

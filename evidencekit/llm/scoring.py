@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from evidencekit.llm.packing import Ids, batches, forward, pack
 from evidencekit.llm.tokens import Frame, Tokenizer
 from evidencekit.progress import progress_bar
 
+_REMEMBERED = 200_000
+
 
 @dataclass(frozen=True)
 class Reasoner:
@@ -23,10 +25,11 @@ class Reasoner:
 
     model: Any
     tokenizer: Tokenizer
+    _scored: dict[Statements, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def untuned(cls, name: str, decision: Decision, frame: Frame | None = None) -> Reasoner:
-        model, tokenizer = load_model(name), load_tokenizer(name)
+    def untuned(cls, name: str, decision: Decision, frame: Frame | None = None, *, tuning: bool = False) -> Reasoner:
+        model, tokenizer = load_model(name, tuning=tuning), load_tokenizer(name)
         return cls(model, Tokenizer(tokenizer, frame or Frame.of(tokenizer), decision, context_length(model.config)))
 
     @classmethod
@@ -38,11 +41,13 @@ class Reasoner:
 
     def logits(self, cases: Sequence[Statements]) -> np.ndarray:
         """The logit of each allowed answer, a row for each case. A prompt that repeats is scored once."""
-        distinct = {statements: at for at, statements in enumerate(dict.fromkeys(cases))}
-        sequences = [tokens.ids for tokens in self.tokenizer.encode(list(distinct))]
-        with progress_bar("Scoring", len(sequences)) as advance:
-            scored = code_logits(self.model, self.tokenizer.codes, sequences, advance)
-        return scored[[distinct[statements] for statements in cases]]
+        if len(self._scored) > _REMEMBERED:
+            self._scored.clear()
+        new = [statements for statements in dict.fromkeys(cases) if statements not in self._scored]
+        sequences = [tokens.ids for tokens in self.tokenizer.encode(new)]
+        with progress_bar("Scoring", len(new)) as advance:
+            self._scored.update(zip(new, code_logits(self.model, self.tokenizer.codes, sequences, advance), strict=True))
+        return np.array([self._scored[statements] for statements in cases]).reshape(-1, len(self.tokenizer.codes))
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from datasets import Dataset
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from peft.helpers import disable_input_dtype_casting
 from scipy.special import softmax
 from transformers import PrinterCallback, TrainerCallback, set_seed
 from transformers.pytorch_utils import Conv1D
@@ -83,7 +84,7 @@ class _VerdictTrainer(SFTTrainer):
 
     def compute_loss(self, model: Any, inputs: dict[str, Batch], *_: Any, **__: Any) -> torch.Tensor:
         # Dropout is off: it costs a fifth of the time on a CPU, and these runs are too short to need it.
-        if not self.args.gradient_checkpointing:
+        if not self.args.activation_checkpointing:
             model.eval()
         loss, errors = answer_loss(model, self.model, self.codes, inputs["batch"])
         self.data_collator.curriculum.record(inputs["batch"].lessons, errors)
@@ -120,6 +121,9 @@ def tune_adapter(
     """The peft model with its best adapter, and the validation checks. The reasoner's model is changed in place."""
     set_seed(seed)
     tokenizer = reasoner.tokenizer
+    if reasoner.model.device.type == "cpu":
+        # With a mask of its own and a backward pass, the fused kernel is the slower one on a CPU.
+        reasoner.model.set_attn_implementation("eager")
     transposed = any(isinstance(module, Conv1D) for module in reasoner.model.modules())
     lora = LoraConfig(
         task_type="CAUSAL_LM",
@@ -153,7 +157,7 @@ def tune_adapter(
             max_length=None,
             use_cpu=not on_gpu,
             bf16=model.dtype == torch.bfloat16,
-            gradient_checkpointing=on_gpu,
+            activation_checkpointing=on_gpu,
             dataset_kwargs={"skip_prepare_dataset": True},
             remove_unused_columns=False,
             dataloader_pin_memory=False,
@@ -175,6 +179,8 @@ def tune_adapter(
         )
         trainer.codes = tokenizer.codes
         trainer.remove_callback(PrinterCallback)
-        trainer.train()
+        # Autocast sets the precision; peft would first copy every layer's input to float32.
+        with disable_input_dtype_casting(model, active=settings.bf16):
+            trainer.train()
     set_peft_model_state_dict(model, stopping.best)
     return model.eval(), stopping.history

@@ -1,14 +1,19 @@
 """What a verdict has to beat: the majority class, and gradient boosting given every raw and derived column."""
 
+import os
+
 import numpy as np
 import polars as pl
 from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import threadpool_limits
 
 from evidencekit.tables.derive import derive
 from evidencekit.tables.encoder import Encoder
 from evidencekit.tables.rows import Rows
 
 _MOST_ROWS = 200_000
+# OpenMP threads spin while they wait, so with one on every core any other busy process slows a fit tenfold.
+_THREADS = max(1, (os.cpu_count() or 1) // 2)
 
 
 class Baselines:
@@ -34,7 +39,9 @@ class Baselines:
             # The library's own rule, except that its stratified hold-out fails on a class of one row.
             early_stopping="auto" if np.bincount(y).min() > 1 else False,
             random_state=seed,
-        ).fit(x[:, self._usable], y)
+        )
+        with threadpool_limits(min(_THREADS, 8), "openmp"):
+            self._model.fit(x[:, self._usable], y)
 
     def _matrix(self, rows: Rows, index: np.ndarray) -> np.ndarray:
         x = np.empty((len(index), len(self._encoder.candidates)))

@@ -33,6 +33,11 @@ class Derivation:
     """`unit` keeps the column's unit, `count` has none, and `flag` is yes or no."""
 
 
+def _tidy(x: pl.Expr) -> pl.Expr:
+    """Without the noise of binary fractions, so that 230.3 - 230.1 is 0.2 in a prompt and on either side of a cut."""
+    return pl.when(x == x.round()).then(x).otherwise(x.round_sig_figs(9))
+
+
 def _changed(x: pl.Expr) -> pl.Expr:
     return (x != x.shift()).fill_null(False)
 
@@ -47,13 +52,13 @@ def _alone(x: pl.Expr, other: pl.Expr) -> pl.Expr:
 
 DERIVATIONS = {
     "value": Derivation("{0}", "as read", 0, lambda x, _: x),
-    "step": Derivation("{0} step", "this row less the entity's last", 1, lambda x, _: x.diff()),
+    "step": Derivation("{0} step", "this row less the entity's last", 1, lambda x, _: _tidy(x.diff())),
     "mean": Derivation(
         "{0} mean",
         f"the mean of the entity's last {RECENT} rows",
         RECENT - 1,
         # A running sum would carry rounding from rows outside the window, and chunks would differ from the whole.
-        lambda x, _: pl.mean_horizontal(x.shift(back) for back in range(RECENT)),
+        lambda x, _: _tidy(pl.mean_horizontal(x.shift(back) for back in range(RECENT))),
     ),
     "peak": Derivation(
         "{0} peak",
@@ -61,7 +66,7 @@ DERIVATIONS = {
         LONG - 1,
         lambda x, _: x.rolling_max(LONG, min_samples=1),
     ),
-    "offset": Derivation("{0} offset", "this row less the entity's benign median", 0, lambda x, usual: x - usual),
+    "offset": Derivation("{0} offset", "this row less the entity's benign median", 0, lambda x, usual: _tidy(x - usual)),
     "odd": Derivation("{0} odd", "not the entity's commonest benign value", 0, lambda x, usual: x != usual, "flag"),
     "changed": Derivation("{0} changed", "differs from the entity's last row", 1, lambda x, _: _changed(x), "flag"),
     "changes": Derivation(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -112,32 +112,17 @@ class Encoder:
                 benign[key] = item.typical
                 facts = {"id": item.feature.id, "name": item.name, "modality": item.modality, "unit": item.unit}
                 facts |= {"value": item.shown(value), "usual": item.shown(item.usual), "standing": item.standing(value)}
+                facts |= {"reading": item.reading(value), "usual_reading": item.reading(item.usual)}
                 facts["source"] = source([item], item.feature.rule.words)
             else:
                 members = [item for item in self.items if item.modality == key]
                 facts = {"id": f"{key}:typical", "name": f"all {key} evidence", "modality": key, "unit": ""}
-                facts |= {"value": "typical", "usual": "typical", "standing": "usual"}
+                facts |= dict.fromkeys(("value", "usual", "reading", "usual_reading"), "typical") | {"standing": "usual"}
                 facts["source"] = source(members, "each chosen item is in its commonest benign band")
             evidence.append(Evidence(**facts, statement=statement, asset=" / ".join(location.values())))
             ablations.append(self.statements(benign))
         case_id = f"{about['source']}:{about['row']}"
         return Case(case_id, about["source"], about["row"], about["time"], location, tuple(evidence), tuple(ablations))
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Encoder:
-        def feature(fields: dict[str, Any]) -> Feature:
-            return Feature(fields["derivation"], tuple(fields["columns"]), fields["modality"])
-
-        return cls(
-            [Item(**fields | {"feature": feature(fields["feature"])}) for fields in stored["items"]],
-            [feature(fields) for fields in stored["candidates"]],
-            Benign(**stored["benign"]),
-            Familiar(**stored["familiar"]),
-            stored["token_budget"],
-        )
 
 
 def _all_typical(modality: str) -> str:
@@ -162,6 +147,6 @@ def fit_encoder(rows: Rows, train: np.ndarray, units: np.ndarray, spec: Spec, se
             "No column is left that varies and does not give the label away; add measurements, or `keep` one."
         )
     values = [derived.filter(train) for derived in derive(rows, candidates, baseline)]
-    chosen = select(values, labels.filter(train).to_numpy(), units[train], max(4, spec.token_budget // 3), seed)
+    chosen = select(values, labels.filter(train).to_numpy(), units[train], not spec.group, max(4, spec.token_budget // 3), seed)
     items = [fit_item(candidates[at], values[at], benign[train], cuts, spec) for at, cuts in chosen.items()]
     return Encoder(items, candidates, baseline, fit_familiar(rows, train, spec), spec.token_budget)

@@ -16,6 +16,7 @@ from evidencekit.tables.derive import GAPS, Feature
 from evidencekit.tables.spec import Spec
 
 _MOST_LEVELS = 48
+_LONGEST_READING = 80
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,16 @@ class Item:
         if self.feature.rule.measure == "flag" and value is not None:
             return "yes" if value else "no"
         return value
+
+    def reading(self, value: float | str | None) -> str:
+        shown = self.shown(value)
+        if isinstance(shown, str):
+            words = (self.levels or {}).get(shown, "#")
+            return shown[:_LONGEST_READING] if words.startswith("#") else words
+        if shown is None:
+            return "blank"
+        number = f"{shown:.0f}" if abs(shown) >= 1e5 else f"{shown:.6g}"
+        return f"{number} {self.unit}".rstrip()
 
     def standing(self, value: float | str | None) -> str:
         """How a value stands to the central 98% of benign training rows, or to their commonest level."""

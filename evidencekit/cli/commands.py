@@ -1,0 +1,194 @@
+"""Commands and their options. Nothing heavy is imported until a command runs."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import evidencekit
+from evidencekit.cli import printing
+
+app = typer.Typer(
+    help="Explained intrusion verdicts for power grids, from your own tables and a local LLM.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[list[Path], typer.Argument(help="Table files, or folders of them.")]
+MaybeData = Annotated[list[Path] | None, typer.Argument(help="Table files or folders; without any, the run's own.")]
+Run = Annotated[Path, typer.Argument(help="The run folder.")]
+Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write.")]
+Label = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that holds the labels.")]
+Spec = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML spec, in place of --label.")]
+Benign = Annotated[list[str] | None, typer.Option(metavar="VALUE", help="A label that means benign. Repeatable.")]
+Group = Annotated[str | None, typer.Option(metavar="COLUMN", help="Rows that share its value stay in one split.")]
+Test = Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A file or folder to test on. Repeatable.")]
+Seed = Annotated[int, typer.Option(min=0, help="Seeds the split, the choice of evidence and the tuning.")]
+_PRESETS = typer.Option(metavar="NAME", help="cpu, quick or gpu.")
+Model = Annotated[str | None, typer.Option(metavar="NAME", help="A causal language model, by hub name or folder.")]
+Steps = Annotated[int | None, typer.Option(metavar="N", help="The most tuning steps, in place of the preset's.")]
+Budget = Annotated[
+    float | None, typer.Option(metavar="SHARE", help="The most false alarms to allow on validation, such as 0.01.")
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what the run folder holds.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def demo(
+    out: Out,
+    seed: Seed = 0,
+    preset: Annotated[str, _PRESETS] = "quick",
+    model: Model = None,
+    steps: Steps = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run the main job on a simulated microgrid."""
+    printing.result(evidencekit.demo(out, seed=seed, preset=preset, model=model, steps=steps, overwrite=overwrite))
+
+
+@app.command()
+def run(
+    data: Data,
+    out: Out,
+    label: Label = None,
+    spec: Spec = None,
+    benign: Benign = None,
+    group: Group = None,
+    test: Test = None,
+    seed: Seed = 0,
+    preset: Annotated[str, _PRESETS] = "cpu",
+    model: Model = None,
+    steps: Steps = None,
+    false_alarm_rate: Budget = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Build, tune, evaluate, explain, and write RUN/report.html."""
+    result = evidencekit.run(
+        data,
+        out,
+        label=label,
+        spec=spec,
+        benign=benign or (),
+        group=group,
+        test=test or (),
+        seed=seed,
+        preset=preset,
+        model=model,
+        steps=steps,
+        false_alarm_rate=false_alarm_rate,
+        overwrite=overwrite,
+    )
+    printing.result(result)
+
+
+@app.command()
+def build(
+    data: Data,
+    out: Out,
+    label: Label = None,
+    spec: Spec = None,
+    benign: Benign = None,
+    group: Group = None,
+    test: Test = None,
+    seed: Seed = 0,
+    preset: Annotated[str, _PRESETS] = "cpu",
+    model: Model = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Turn tables into an evidence-QA dataset."""
+    summary = evidencekit.build(
+        data,
+        out,
+        label=label,
+        spec=spec,
+        benign=benign or (),
+        group=group,
+        test=test or (),
+        seed=seed,
+        preset=preset,
+        model=model,
+        overwrite=overwrite,
+    )
+    printing.summary(summary)
+    printing.say(f"Wrote {out / 'dataset'} and {out / 'spec.toml'}.")
+
+
+@app.command()
+def tune(
+    run: Run,
+    preset: Annotated[str | None, _PRESETS] = None,
+    model: Model = None,
+    steps: Steps = None,
+    false_alarm_rate: Budget = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Tune and calibrate a language model on a built run."""
+    tuned = evidencekit.tune(
+        run, preset=preset, model=model, steps=steps, false_alarm_rate=false_alarm_rate, overwrite=overwrite
+    )
+    best = min(tuned.history, key=lambda check: check["brier"])
+    printing.say(f"{run} holds {tuned.preset.model}, tuned; its best step on validation was {best['step']:.0f}.")
+
+
+@app.command()
+def evaluate(
+    run: Run,
+    data: MaybeData = None,
+    false_alarm_rate: Budget = None,
+    full: Annotated[bool, typer.Option("--full", help="Score the whole test split, not a sample.")] = False,
+    json: Json = False,
+) -> None:
+    """Score the model beside its baselines."""
+    evaluation = evidencekit.evaluate(run, data or (), false_alarm_rate=false_alarm_rate, full=full)
+    if json:
+        printing.json_lines([evaluation.to_json()])
+    else:
+        printing.evaluation(evaluation)
+
+
+@app.command()
+def predict(run: Run, data: Data, false_alarm_rate: Budget = None) -> None:
+    """Print a verdict for each row, as JSON lines."""
+    verdicts = evidencekit.predict(run, data, false_alarm_rate=false_alarm_rate)
+    printing.json_lines(verdict.to_json() for verdict in verdicts)
+
+
+@app.command()
+def explain(
+    run: Run,
+    data: MaybeData = None,
+    row: Annotated[list[int] | None, typer.Option(metavar="N", help="A row of one file, from 1. Repeatable.")] = None,
+    case: Annotated[list[str] | None, typer.Option(metavar="ID", help="An id from predict. Repeatable.")] = None,
+    top: Annotated[int, typer.Option(metavar="N", help="Without --row or --case, how many cases to explain.")] = 10,
+    false_alarm_rate: Budget = None,
+    json: Json = False,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with heatmaps.")] = None,
+) -> None:
+    """Explain verdicts: evidence, decision path and location."""
+    explanations = evidencekit.explain(
+        run, data or (), rows=row or (), cases=case or (), top=top, false_alarm_rate=false_alarm_rate, report=report
+    )
+    if json:
+        printing.json_lines(explanation.to_json() for explanation in explanations)
+    else:
+        for explanation in explanations:
+            printing.explanation(explanation)
+
+
+def main() -> None:
+    log = logging.getLogger("evidencekit")
+    log.handlers, log.propagate = [printing.Messages()], False
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="evidencekit")
+    except evidencekit.InputError as error:
+        log.error("Error: %s", error)
+        sys.exit(2)
+    except OSError as error:
+        log.error("Error: %s; check the path, its permissions and the free space.", error)
+        sys.exit(2)

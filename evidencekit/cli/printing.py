@@ -1,0 +1,119 @@
+"""Results for a terminal. They go to stdout, and messages to stderr."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evidencekit.explainers.explanation import Explanation
+    from evidencekit.qa_builders.summary import Summary
+    from evidencekit.workflows.evaluation import Evaluation
+    from evidencekit.workflows.job import Result
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def _inert(text: str) -> str:
+    """Cells come from logs that an attacker can write to, and must not steer the terminal."""
+    return _CONTROL.sub("?", text)
+
+
+class Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: a progress bar takes stderr over, to keep messages above itself.
+        print(_inert(record.getMessage()), file=sys.stderr)
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(_inert(line))
+
+
+def json_lines(records: Iterable[dict[str, Any]]) -> None:
+    sys.stdout.writelines(json.dumps(record) + "\n" for record in records)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns that never wrap or shorten a cell, so that a pipe gets what a terminal does."""
+    body = list(rows)
+    texts = [list(header), *([_cell(value) for value in row] for row in body)]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    aligns = [str.ljust if isinstance(value, str) else str.rjust for value in body[0]]
+    for row in texts:
+        say("  " + "  ".join(align(text, width) for align, text, width in zip(aligns, row, widths, strict=True)).rstrip())
+    say("")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return f"{value:,}" if isinstance(value, int) else "n/a" if value is None else " ".join(str(value).split())
+
+
+def summary(built: Summary) -> None:
+    kind = "simulated rows" if built.simulated else "rows"
+    say(f"{built.rows:,} {kind} in {built.files} file{'s' * (built.files > 1)}, split {built.split}", "")
+    _table(
+        ["class", "kind", "train", "validation", "test"],
+        ([answer.label, answer.kind, *built.counts[answer.label].values()] for answer in built.classes),
+    )
+    say(f"Evidence, chosen from {built.candidates:,} raw and derived columns:")
+    say(*(f"  {modality}: {', '.join(names)}" for modality, names in built.evidence.items()))
+    if built.leaks:
+        say("Leaks, left out of the prompt:", *(f"  {leak.name}: {leak.reason}" for leak in built.leaks))
+    if built.repairs:
+        say("Repairs:", *(f"  {repair}: {count:,}" for repair, count in built.repairs.items()))
+    say(*built.notes, *([f"Warning: {built.no_signal}"] if built.no_signal else []), "")
+
+
+def evaluation(scored: Evaluation) -> None:
+    say(f"On {scored.data}, {scored.cases:,} {'simulated ' * scored.simulated}cases", "")
+    boosting = scored.baselines["boosting"]
+    models = {"LLM": scored, "boosting": boosting, "majority": scored.baselines["majority"]}
+    _table(
+        ["", "accuracy", "macro-F1", "interval", "attack-or-not F1", "detection", "false alarms", "calibration error"],
+        (
+            [
+                name,
+                scores.accuracy,
+                scores.macro_f1,
+                "{:.2f}-{:.2f}".format(*scores.macro_f1_interval),
+                scores.attack_macro_f1,
+                scores.detection_rate,
+                scores.false_alarm_rate,
+                scores.calibration_error,
+            ]
+            for name, scores in models.items()
+        ),
+    )
+    boosted = {name: scores.f1 for name, scores in boosting.per_class.items()}
+    _table(
+        ["class", "cases", "precision", "recall", "F1", "called attack", "boosting F1"],
+        (
+            [name, one.cases, one.precision, one.recall, one.f1, one.called_attack, boosted.get(name)]
+            for name, one in scored.per_class.items()
+        ),
+    )
+    say(f"{scored.needs_review:.1%} of cases need review.", *scored.notes, "")
+
+
+def explanation(explained: Explanation) -> None:
+    say(explained.verdict.id, explained.text, "")
+    _table(
+        ["evidence", "modality", "value", "usual", "importance"],
+        ([item.name, item.modality, item.reading, item.usual_reading, fall] for item, fall in explained.evidence),
+    )
+    if explained.path_agrees and explained.path:
+        say("Decision path:", *(f"  {step.text}" for step in explained.path), "")
+
+
+def result(job: Result) -> None:
+    summary(job.summary)
+    evaluation(job.evaluation)
+    explanation(job.explanations[0])
+    say(f"Wrote {job.report}.")

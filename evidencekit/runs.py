@@ -1,0 +1,169 @@
+"""The run folder: stages that finish whole or not at all, and the manifest that says which have."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
+
+from evidencekit.errors import InputError
+from evidencekit.progress import log
+
+FORMAT = 1
+MANIFEST, REPORT = "manifest.json", "report.html"
+_LIBRARIES = ("evidencekit", "numpy", "peft", "polars", "scikit-learn", "torch", "transformers", "trl")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Stage:
+    files: tuple[str, ...]
+    invalidates: tuple[str, ...] = ()
+    precious: bool = False
+    """Whether replacing it needs the user's word. The other stages are quick to work out again."""
+
+
+_FROM_THE_MODEL = ("evaluate", "surrogate")
+STAGES = {
+    "simulate": Stage(("microgrid",), precious=True),
+    "build": Stage(
+        ("spec.toml", "dataset", "rows.parquet", "encoder.json", "build.json"),
+        ("tune", "calibrate", *_FROM_THE_MODEL),
+        precious=True,
+    ),
+    "tune": Stage(("adapter", "tuning.json"), ("calibrate", *_FROM_THE_MODEL), precious=True),
+    "calibrate": Stage(("calibration.json",), _FROM_THE_MODEL),
+    "evaluate": Stage(("evaluation.json",)),
+    "surrogate": Stage(("surrogate.json",)),
+}
+
+
+def file_hash(path: Path) -> str:
+    try:
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path} cannot be opened ({error.strerror}); give a file that you can read.") from error
+
+
+def write_json(path: Path, content: Any) -> None:
+    """`content` may hold dataclasses."""
+    path.write_text(json.dumps(content, indent=1, default=asdict) + "\n", encoding="utf-8")
+
+
+def _as_stored(content: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(content, default=asdict))
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def read(self, name: str, kind: type[T]) -> T:
+        try:
+            return TypeAdapter(kind).validate_python(json.loads((self.path / name).read_bytes()))
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self.path / name} is missing or damaged; restore it, or start a new run.") from error
+
+    def _manifest(self) -> dict[str, Any]:
+        if not (self.path / MANIFEST).exists():
+            return {"format": FORMAT, "settings": {}, "stages": {}}
+        manifest = self.read(MANIFEST, dict[str, Any])
+        if not isinstance(manifest.get("format"), int) or "stages" not in manifest:
+            raise InputError(f"{self.path / MANIFEST} is not the manifest of a run; name another folder.")
+        if manifest["format"] > FORMAT:
+            raise InputError(f"{self.path} was made by a later version of evidencekit; upgrade to open it.")
+        return manifest
+
+    def stages(self) -> dict[str, Any]:
+        """Each finished stage, with the inputs and library versions that made it."""
+        return self._manifest()["stages"]
+
+    def files(self) -> set[Path]:
+        """Where a run keeps its own files."""
+        names = [MANIFEST, REPORT, *(file for stage in STAGES.values() for file in stage.files)]
+        return {self.path.resolve() / name for name in names}
+
+    def setting(self, name: str, kind: type[T]) -> T | None:
+        stored = self._manifest()["settings"].get(name)
+        return None if stored is None else TypeAdapter(kind).validate_python(stored)
+
+    def remember(self, **settings: Any) -> None:
+        """Store defaults for later commands. A setting that is `None` stays as it was."""
+        given = _as_stored({name: value for name, value in settings.items() if value is not None})
+        if not given.items() <= self._manifest()["settings"].items():
+            with self._writing() as scratch:
+                self._record(scratch, settings=self._manifest()["settings"] | given)
+
+    def require(self, stage: str) -> None:
+        stages = self.stages()
+        if "build" not in stages:
+            raise InputError(f"{self.path} is not a run folder; make one with `evidencekit run` or `evidencekit build`.")
+        if stage not in stages:
+            raise InputError(f"{self.path} has no tuned model yet; run `evidencekit tune {self.path}` first.")
+
+    def ensure(self, name: str, inputs: dict[str, Any], make: Callable[[Path], None], overwrite: bool = False) -> None:
+        """Have `make` write a stage's files into a scratch folder, unless these inputs have already made them."""
+        inputs = _as_stored(inputs)
+        if self._is_current(name, inputs, overwrite):
+            return
+        with self._writing() as scratch:
+            if self._is_current(name, inputs, overwrite):
+                return
+            make(scratch)
+            # The manifest disowns the old files before they go, and owns the new ones only once all are in place.
+            stale = (name, *STAGES[name].invalidates)
+            kept = {stage: made for stage, made in self.stages().items() if stage not in stale}
+            self._record(scratch, stages=kept)
+            outdated = [REPORT] if "calibrate" in stale else []
+            for file in outdated + [file for stage in stale for file in STAGES[stage].files]:
+                if (self.path / file).exists():
+                    (self.path / file).replace(scratch / f"old-{file}")
+            for file in STAGES[name].files:
+                (scratch / file).replace(self.path / file)
+            libraries = {library: version(library) for library in _LIBRARIES}
+            self._record(scratch, stages=kept | {name: {"inputs": inputs, "libraries": libraries}})
+
+    def _is_current(self, name: str, inputs: dict[str, Any], overwrite: bool) -> bool:
+        if not (self.path / MANIFEST).exists() and (taken := sorted(filter(Path.exists, self.files()))):
+            raise InputError(f"{self.path} is not a run and already has {taken[0].name}; give --out a new folder.")
+        made = self.stages().get(name)
+        if made is None or overwrite:
+            return False
+        changed = [key for key in inputs if inputs[key] != made["inputs"].get(key)]
+        if changed and STAGES[name].precious:
+            raise InputError(
+                f"{self.path} holds a run that differs in its {' and '.join(changed)}; "
+                "use another folder, or add --overwrite to replace it."
+            )
+        return not changed and all((self.path / file).exists() for file in STAGES[name].files)
+
+    @contextmanager
+    def _writing(self) -> Iterator[Path]:
+        lock, scratch = FileLock(self.path / ".lock"), self.path / ".partial"
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.warning("Another command is writing to %s; waiting for it.", self.path)
+            lock.acquire()
+        except OSError as error:
+            raise InputError(f"{self.path} cannot be written ({error.strerror}); use another folder.") from error
+        try:
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            lock.release()
+
+    def _record(self, scratch: Path, **parts: dict[str, Any]) -> None:
+        write_json(scratch / MANIFEST, self._manifest() | parts)
+        (scratch / MANIFEST).replace(self.path / MANIFEST)

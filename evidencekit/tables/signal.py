@@ -1,0 +1,40 @@
+"""Whether the evidence tells the classes apart at all, once the leaks are gone."""
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+from sklearn.tree import DecisionTreeClassifier
+
+from evidencekit.cases import Decision
+from evidencekit.tables.baselines import Baselines
+from evidencekit.tables.encoder import Encoded, Encoder
+from evidencekit.tables.splits import TRAIN, VALIDATION
+
+_CHANCE = 0.55
+
+
+def chance_auc(encoder: Encoder, encoded: Encoded, side: np.ndarray, decision: Decision, seed: int) -> float | None:
+    """Boosting's validation AUC if it is no better than chance; `None` if the evidence carries a signal.
+
+    One small tree on the bands settles most tables, so boosting on every column is fitted only where that fails.
+    """
+    labels = encoded.rows.about["label"]
+    y = labels.replace_strict(decision.labels, range(len(decision.labels)), default=-1).to_numpy()
+    train, index = side == TRAIN, np.flatnonzero((side == VALIDATION) & (y >= 0))
+    if len(np.unique(y[index])) < 2:
+        return None
+    bands = encoded.patterns[encoded.pattern]
+    tree = DecisionTreeClassifier(max_leaf_nodes=64, min_samples_leaf=5, class_weight="balanced", random_state=seed)
+    if _auc(y[index], tree.fit(bands[train], y[train]).predict_proba(bands[index]))[1]:
+        return None
+    boosted = Baselines(encoder, encoded.rows, train, decision.labels, seed).boosting(encoded.rows, index)
+    auc, better = _auc(y[index], boosted)
+    return None if better else auc
+
+
+def _auc(y: np.ndarray, probabilities: np.ndarray) -> tuple[float, bool]:
+    """The mean AUC of each class against the rest, and whether that of any class is clearly above chance."""
+    classes, counts = np.unique(y, return_counts=True)
+    aucs = np.array([roc_auc_score(y == k, probabilities[:, k]) for k in classes])
+    # The standard error of an AUC when scores are random (Mann-Whitney).
+    errors = np.sqrt((len(y) + 1) / (12 * counts * (len(y) - counts)))
+    return float(aucs.mean()), bool((aucs > np.maximum(_CHANCE, 0.5 + 2.5 * errors)).any())

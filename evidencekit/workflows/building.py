@@ -1,0 +1,109 @@
+"""`build`: tables in, an evidence-QA dataset and its fitted encoder out."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from evidencekit.cases import Decision
+from evidencekit.errors import InputError
+from evidencekit.presets import Preset, find_preset
+from evidencekit.progress import log
+from evidencekit.qa_builders.dataset import class_decision, write_dataset
+from evidencekit.qa_builders.prepare import prepare
+from evidencekit.qa_builders.summary import Summary, summarise
+from evidencekit.readers import find_files
+from evidencekit.runs import RunFolder, file_hash, write_json
+from evidencekit.tables.encoder import fit_encoder
+from evidencekit.tables.signal import chance_auc
+from evidencekit.tables.spec import Label, Spec, load_spec
+from evidencekit.tables.splits import TRAIN
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
+
+
+@dataclass(frozen=True)
+class Built:
+    """What `build.json` holds. Later stages read the spec here, so that `spec.toml` is the user's to edit."""
+
+    spec: dict[str, Any]
+    decision: Decision
+    seed: int
+    summary: Summary
+
+
+def as_paths(data: Paths) -> list[Path]:
+    return [Path(path) for path in ([data] if isinstance(data, str | os.PathLike) else data)]
+
+
+def build(
+    data: Paths,
+    out: PathLike,
+    *,
+    label: str | None = None,
+    spec: PathLike | Spec | None = None,
+    benign: str | Sequence[str] = (),
+    group: str | None = None,
+    test: Paths = (),
+    seed: int = 0,
+    preset: str | Preset = "cpu",
+    model: PathLike | None = None,
+    overwrite: bool = False,
+    check: Callable[[], None] = lambda: None,
+) -> Summary:
+    """Write the dataset and `spec.toml` to the run folder `out`. `preset` and `model` become the defaults of `tune`.
+
+    `check` is called once the data has been read and found sound, and before the long work starts.
+    """
+    if not 0 <= seed < 2**31:
+        raise InputError(f"The seed {seed} is out of range; give one from 0 to {2**31 - 1}.")
+    folder, settings = RunFolder(Path(out)), find_preset(preset, model)
+    given = _given_spec(spec, label, group, settings)
+    benign = [benign] if isinstance(benign, str) else [str(value) for value in benign]
+    files, tests = (_outside(folder, paths) for paths in (as_paths(data), as_paths(test)))
+
+    def make(scratch: Path) -> None:
+        log.info("Reading %d file%s", len(files + tests), "s" * (len(files + tests) > 1))
+        prepared = prepare(files, tests, given, benign, seed)
+        check()
+        side = prepared.split.side
+        log.info("Choosing evidence on %s training rows", f"{np.sum(side == TRAIN):,}")
+        encoder = fit_encoder(prepared.rows, side == TRAIN, prepared.split.units, prepared.spec, seed)
+        encoded, decision = encoder.encode(prepared.rows), class_decision(prepared)
+        summary = summarise(prepared, encoder, encoded, chance_auc(encoder, encoded, side, decision, seed))
+        write_dataset(scratch / "dataset", prepared, encoder, encoded, decision)
+        (scratch / "spec.toml").write_text(prepared.spec.to_toml(), encoding="utf-8")
+        prepared.rows.to_frame().with_columns(side=pl.Series(side)).write_parquet(scratch / "rows.parquet")
+        write_json(scratch / "encoder.json", encoder)
+        write_json(scratch / "build.json", Built(prepared.spec.model_dump(exclude_defaults=True), decision, seed, summary))
+
+    inputs = {
+        "data": [[str(path), file_hash(path)] for path in files],
+        "test files": [[str(path), file_hash(path)] for path in tests],
+        "spec": given.model_dump(by_alias=True, exclude_defaults=True),
+        "benign values": benign,
+        "seed": seed,
+    }
+    folder.ensure("build", inputs, make, overwrite)
+    folder.remember(preset=settings)
+    return folder.read("build.json", Built).summary
+
+
+def _given_spec(spec: PathLike | Spec | None, label: str | None, group: str | None, preset: Preset) -> Spec:
+    """An option wins over the spec, and the spec over the preset."""
+    given = spec if isinstance(spec, Spec) else Spec() if spec is None else load_spec(Path(spec))
+    if label is not None:
+        kept = given.label.model_dump(include={"skip"}, exclude_defaults=True) if given.label else {}
+        given = given.but(label=Label(column=label, **kept))
+    return given.but(group=given.group if group is None else group, token_budget=given.token_budget or preset.token_budget)
+
+
+def _outside(folder: RunFolder, paths: list[Path]) -> list[Path]:
+    """The files under `paths`, less the run's own: it may lie inside a folder of data."""
+    own = folder.files()
+    return [file for file in (find_files(paths) if paths else []) if file in paths or not own & {*file.resolve().parents, file.resolve()}]

@@ -1,0 +1,133 @@
+"""`evaluate`: the model beside its baselines, on the held-out split or on new labelled files."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from evidencekit.errors import InputError
+from evidencekit.metrics import Scores, Truth, score
+from evidencekit.progress import log
+from evidencekit.readers import Table
+from evidencekit.runs import write_json
+from evidencekit.tables.baselines import Baselines
+from evidencekit.tables.encoder import Encoded
+from evidencekit.tables.labels import class_of, distinct_labels, guess_classes
+from evidencekit.tables.spec import Spec
+from evidencekit.tables.splits import TEST, TRAIN
+from evidencekit.workflows.building import PathLike, Paths, as_paths
+from evidencekit.workflows.detector import Detector
+
+_FEWEST_GROUPS, _MOST_UNITS = 8, 500
+
+
+@dataclass(frozen=True)
+class Evaluation(Scores):
+    """The model's scores, and those of the `majority` and `boosting` baselines on the same cases."""
+
+    baselines: dict[str, Scores]
+    data: str
+    cases: int
+    scored_cases: int
+    needs_review: float
+    false_alarm_budget: float | None
+    simulated: bool
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def evaluate(
+    run: PathLike | Detector, data: Paths = (), *, false_alarm_rate: float | None = None, full: bool = False
+) -> Evaluation:
+    """Score the labelled files in `data`, whole, or else the run's test split.
+
+    A test split with more distinct prompts than the preset allows is sampled, unless `full` is set.
+    """
+    detector = Detector.of(run)
+    budget, paths = detector.budget(false_alarm_rate), as_paths(data)
+    if paths:
+        return _on_files(detector, detector.read(paths), budget)
+    if full or budget != detector.budget(None):
+        return _on_test_split(detector, budget, full)
+    detector.folder.ensure(
+        "evaluate",
+        {"false-alarm rate": budget},
+        lambda scratch: write_json(scratch / "evaluation.json", _on_test_split(detector, budget, full)),
+    )
+    return detector.folder.read("evaluation.json", Evaluation)
+
+
+def _on_test_split(detector: Detector, budget: float | None, full: bool) -> Evaluation:
+    encoded, side = detector.stored
+    test = np.flatnonzero(side == TEST)
+    index, weights = detector.sample(encoded, test, len(test) if full else detector.tuned.preset.scored)
+    notes = []
+    if len(index) < len(test):
+        notes.append(f"Estimated from a weighted sample of {len(index):,} cases; `evaluate --full` scores them all.")
+    return _evaluate(detector, detector.spec, encoded, index, weights, budget, "the test split", len(test), notes)
+
+
+def _on_files(detector: Detector, tables: Sequence[Table], budget: float | None) -> Evaluation:
+    spec = detector.spec
+    new = guess_classes([value for value in distinct_labels(tables, spec) if class_of(value, spec.classes) is None])
+    spec = spec.but(classes=spec.classes | new)
+    notes = [f"The label {name!r} is not in the spec, and counts as a new {c.kind} class." for name, c in new.items()]
+    encoded = detector.encode(tables, labels=spec)
+    index = np.flatnonzero(encoded.rows.about["label"].is_not_null())
+    if not len(index):
+        raise InputError("No row of the data has a label; use `predict` for unlabelled data.")
+    if unlabelled := len(encoded.rows) - len(index):
+        notes.append(f"{unlabelled:,} rows have no label and serve only as history.")
+    name = tables[0].source if len(tables) == 1 else f"{len(tables)} files"
+    return _evaluate(detector, spec, encoded, index, np.ones(len(index)), budget, name, len(index), notes)
+
+
+def _evaluate(
+    detector: Detector,
+    spec: Spec,
+    encoded: Encoded,
+    index: np.ndarray,
+    weights: np.ndarray,
+    budget: float | None,
+    name: str,
+    cases: int,
+    notes: list[str],
+) -> Evaluation:
+    about, known = encoded.rows.about[index], detector.decision.labels
+    unseen = sorted(set(about["label"]) - set(known))
+    labels = known + unseen
+    grouped = about["group"].n_unique() >= _FEWEST_GROUPS
+    units = about["group"].rank("dense").to_numpy() if grouped else np.random.default_rng(0).permutation(len(index))
+    classes = about["label"].replace_strict(labels, range(len(labels))).to_numpy()
+    truth = Truth([spec.answer(label) for label in labels], classes, weights, units % _MOST_UNITS)
+
+    log.info("Scoring %s cases of %s", f"{len(index):,}", name)
+    verdicts = detector.verdicts(encoded, index, budget)
+    answers = np.array([known.index(verdict.label) for verdict in verdicts])
+    scores = score(truth, answers, np.array([verdict.confidence for verdict in verdicts]))
+    log.info("Fitting the boosting baseline")
+    stored, side = detector.stored
+    fitted = Baselines(detector.encoder, stored.rows, side == TRAIN, known, detector.built.seed)
+    odds = {"majority": fitted.majority(index), "boosting": fitted.boosting(encoded.rows, index)}
+
+    notes = [*notes, f"Intervals hold 95% of a bootstrap over {'groups' if grouped else 'rows'}."]
+    if unseen:
+        notes.append(f"Never trained on, so they can be detected but not named: {', '.join(unseen)}.")
+    if budget is not None:
+        notes.append(f"The model is held to a false-alarm rate of {budget:g} on validation; the baselines are not.")
+    if detector.built.summary.no_signal:
+        notes.append(detector.built.summary.no_signal)
+    return Evaluation(
+        **vars(scores),
+        baselines={kind: score(truth, p.argmax(axis=1), p.max(axis=1)) for kind, p in odds.items()},
+        data=name,
+        cases=cases,
+        scored_cases=len(index),
+        needs_review=float(np.average([verdict.needs_review for verdict in verdicts], weights=weights)),
+        false_alarm_budget=budget,
+        simulated=spec.simulated,
+        notes=notes,
+    )

@@ -1,0 +1,72 @@
+"""`tune`: fit an adapter to a built run, and calibrate its verdicts."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from evidencekit.llm.calibration import calibrate, check_budget
+from evidencekit.llm.lessons import Lessons
+from evidencekit.llm.tokens import Frame
+from evidencekit.presets import Preset, find_preset
+from evidencekit.progress import log
+from evidencekit.runs import RunFolder, file_hash, write_json
+from evidencekit.workflows.building import Built, PathLike
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """What `tuning.json` holds. `history` has the validation Brier score at each check."""
+
+    preset: Preset
+    frame: Frame
+    history: list[dict[str, float]]
+
+
+def tune(
+    run: PathLike,
+    *,
+    preset: str | Preset | None = None,
+    model: PathLike | None = None,
+    steps: int | None = None,
+    false_alarm_rate: float | None = None,
+    overwrite: bool = False,
+) -> Tuned:
+    """Tune on the run's training split. Settings that are not given stay as the run last had them.
+
+    `false_alarm_rate` is the share of harmless validation cases that may get an attack verdict. It becomes the run's
+    default, and changing it does not tune again.
+    """
+    check_budget(false_alarm_rate)
+    folder = RunFolder(Path(run))
+    folder.require("build")
+    built = folder.read("build.json", Built)
+    settings = find_preset(preset or folder.setting("preset", Preset) or "cpu", model, steps)
+    splits = [folder.path / "dataset" / f"{name}.jsonl" for name in ("train", "validation")]
+
+    def fit(scratch: Path) -> None:
+        from evidencekit.llm.scoring import Reasoner
+
+        reasoner = Reasoner.untuned(settings.model, built.decision, tuning=True)
+        from evidencekit.llm.tuning import tune_adapter
+
+        train, validation = (Lessons.read(path, built.decision) for path in splits)
+        log.info("Tuning %s on %s distinct prompts", settings.model, f"{len(train.statements):,}")
+        adapted, history = tune_adapter(reasoner, train, validation, settings, built.seed)
+        adapted.save_pretrained(scratch / "adapter", save_embedding_layers=False)
+        write_json(scratch / "tuning.json", Tuned(settings, reasoner.tokenizer.frame, history))
+
+    def fit_calibration(scratch: Path) -> None:
+        from evidencekit.llm.scoring import Reasoner
+
+        # The adapter is loaded as every later command will load it, so the calibration is of that very model.
+        reasoner = Reasoner.tuned(settings.model, built.decision, tuned.frame, folder.path / "adapter")
+        train, validation = (Lessons.read(path, built.decision) for path in splits)
+        statements, counts = validation.sample(settings.scored, built.seed)
+        log.info("Calibrating on %s distinct validation prompts", f"{len(statements):,}")
+        fitted = calibrate(reasoner.logits(statements), counts, train.class_weights(), built.decision.attacks)
+        write_json(scratch / "calibration.json", fitted)
+
+    folder.ensure("tune", {"dataset": [file_hash(path) for path in splits], **vars(settings)}, fit, overwrite)
+    folder.remember(preset=settings, false_alarm_rate=false_alarm_rate)
+    tuned = folder.read("tuning.json", Tuned)
+    folder.ensure("calibrate", {}, fit_calibration)
+    return tuned
