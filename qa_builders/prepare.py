@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from evidencekit.readers import Table
+from evidencekit.errors import InputError
+from evidencekit.readers import Table, find_files
 from evidencekit.tables.cells import read_all
 from evidencekit.tables.infer import infer_counters, infer_spec
 from evidencekit.tables.leaks import Leak, find_leaks, find_padding
@@ -30,12 +31,14 @@ class Prepared:
 
 
 def prepare(data: Sequence[Path], test: Sequence[Path], given: Spec, benign: Sequence[str], seed: int) -> Prepared:
+    if test and (both := {file.resolve() for file in find_files(data)} & {file.resolve() for file in find_files(test)}):
+        raise InputError(f"{min(both)} is in both the data and --test; give it as only one of them.")
     tables, tests = read_all(data, given), read_all(test, given) if test else []
     inferred = infer_spec(tables, tests, given, benign)
     # Ignored columns still tell two rows apart, so the split is the same whether or not the spec names the leaks.
     rows, repairs = load_rows([*tables, *tests], inferred.spec.but(ignore=[]), labelled=True)
     is_test = np.arange(len(rows)) >= sum(table.cells.height for table in tables)
-    split = split_rows(rows, inferred.spec, is_test, _copies(rows, inferred.roles), seed)
+    split = split_rows(rows, inferred.spec, is_test, _copies(rows, inferred.roles, inferred.spec), seed)
     train = split.side == TRAIN
 
     spec = infer_counters(rows, train, inferred.spec, given)
@@ -44,7 +47,7 @@ def prepare(data: Sequence[Path], test: Sequence[Path], given: Spec, benign: Seq
     leaks += find_padding([*tables, *tests], rows, train, spec)
     if unlabelled := rows.about["label"].null_count():
         repairs["rows without a label, kept only as history"] = unlabelled
-    notes = [*inferred.notes, *split.notes, *decisive, *_idle_entries(given, tables[0])]
+    notes = [*inferred.notes, *split.notes, *decisive, *_idle_entries(given, spec, tables)]
     return Prepared(spec, _without_ignored(rows, spec), split, leaks, dict(repairs), notes)
 
 
@@ -52,17 +55,20 @@ def _without_ignored(rows: Rows, spec: Spec) -> Rows:
     return Rows(rows.about, {n: values for n, values in rows.values.items() if not spec.leaves_out(n)}, rows.places)
 
 
-def _copies(rows: Rows, roles: dict[str, Role]) -> np.ndarray:
+def _copies(rows: Rows, roles: dict[str, Role], spec: Spec) -> np.ndarray:
     """A number for each row, the same for rows that differ only in their label, their group or a serial number."""
     serial = [name for name, values in rows.values.items() if roles[name] == "id" and values.n_unique() > len(rows) / 2]
-    columns = [values for name, values in rows.values.items() if roles[name] != "group" and name not in serial]
+    columns = [
+        values for name, values in rows.values.items() if roles[name] != "group" and name not in [*serial, spec.group]
+    ]
     return (
         pl.DataFrame({str(k): column for k, column in enumerate([rows.about["time"], *columns])}).hash_rows().to_numpy()
     )
 
 
-def _idle_entries(given: Spec, table: Table) -> list[str]:
+def _idle_entries(given: Spec, spec: Spec, tables: Sequence[Table]) -> list[str]:
     """A misspelt `ignore` would otherwise leave a leak in without a word."""
-    names = table.cells.columns
-    idle = [p for p in given.ignore + given.keep if not any(matches(n, [p]) or p.startswith(f"{n}:") for n in names)]
+    names = {name for table in tables for name in table.cells.columns}
+    names |= {column.modality for column in spec.columns.values() if column.modality}
+    idle = [p for p in given.ignore + given.keep if not any(matches(n, [p, p.rpartition(":")[0]]) for n in names)]
     return [f"These entries of ignore or keep fit no column: {', '.join(idle)}."] if idle else []

@@ -18,7 +18,7 @@ def column(*cells):
     ("decimal", "expected"),
     [
         (".", {"1": 1, "-2.5e3": -2500, "\u22124": -4, "1,234.5": 1234.5, "1\u202f234": 1234, "1'000": 1000}),
-        (".", {"Infinity": math.inf, "-inf": -math.inf, "NaN": None, "-": None, None: None}),
+        (".", {"Infinity": math.inf, "-inf": -math.inf, "NaN": None, "-": None, None: None, "\uff11.\uff15": 1.5}),
         (".", {"1,5": None, "0x10": None, "10.0.0.1": None, "N/V": None, "1 2": None}),
         (",", {"1,5": 1.5, "1.234": 1234, "1.234,5": 1234.5, "1,5E-3": 0.0015, "1.5": None, "10.0.0.1": None}),
     ],
@@ -59,6 +59,12 @@ def test_date_spellings(text):
 @pytest.mark.parametrize("digits", [0, 3, 6, 9])
 def test_epoch_counts_are_scaled(digits):
     assert parse_times(column(f"{MOMENT:.0f}" + "0" * digits))[0] == pytest.approx(MOMENT, abs=1e-6)
+
+
+def test_day_first_settles_only_what_the_cells_leave_open():
+    assert parse_times(column("02/01/1970"), day_first=True)[0] == 86400
+    assert parse_times(column("01/02/1970"), day_first=False)[0] == 86400
+    assert parse_times(column("01/02/1970", "01/13/1970"), day_first=True)[0] == 86400
 
 
 def test_other_times():

@@ -59,6 +59,15 @@ def read_tables(path: str | Path, header: Sequence[str] | None = None) -> list[T
     return [build_table(grid, header) for grid in _read_grids(source, data)]
 
 
+def bare_name(source: str) -> str:
+    """A table's name without its folder and the endings that tell its format.
+
+    >>> bare_name("logs/run.3.dos.csv.gz")
+    'run.3.dos'
+    """
+    return TABLE_NAME.sub("", PurePath(source).name.removesuffix(".zip").removesuffix(".gz"))
+
+
 def _is_table(path: PurePath) -> bool:
     hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
     return bool(TABLE_NAME.search(path.name)) and not hidden and not PROSE_NAME.search(path.name)

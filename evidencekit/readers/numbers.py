@@ -9,6 +9,8 @@ MISSING += ["#div/0!", "#value!", "#num!", "#ref!", "#name?"]  # a failed formul
 # Thousands are grouped with these whatever the decimal mark: spaces of three widths and the Swiss apostrophe.
 GROUP_MARKS = " \u00a0\u202f\u2009'\u2019"
 OTHER_MARK = {".": ",", ",": "."}
+# The Unicode minus, the infinity sign, and the full-width forms that an East Asian keyboard types.
+RESPELLINGS = {"\u2212": "-", "\u221e": "inf"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-."}
 
 
 def is_missing(cells: pl.Series) -> pl.Series:
@@ -66,7 +68,7 @@ def _text(cells: pl.Series) -> pl.Series:
 
 def _number(text: pl.Expr, decimal: str) -> pl.Expr:
     marks = f"[{OTHER_MARK[decimal]}{GROUP_MARKS}]"
-    text = text.str.replace_many(["\u2212", "\u221e"], ["-", "inf"])
+    text = text.str.replace_many(RESPELLINGS)
     grouped = text.str.contains(
         rf"^[+-]?[1-9][0-9]{{0,2}}(?:(?:,[0-9]{{2}})*{marks}[0-9]{{3}})+(?:[{decimal}][0-9]*)?$"
     )

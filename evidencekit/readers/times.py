@@ -35,10 +35,13 @@ RESPELLINGS = {
 EPOCH_UNITS = {1e17: 1e9, 1e14: 1e6, 1e11: 1e3}
 
 
-def parse_times(cells: pl.Series, decimal: str = ".", format: str | None = None) -> pl.Series:
+def parse_times(
+    cells: pl.Series, decimal: str = ".", format: str | None = None, day_first: bool | None = None
+) -> pl.Series:
     """Seconds since the epoch for dates, since midnight for times of day; plain numbers are seconds already.
 
-    `format` takes the codes of `datetime.strptime`. A time with no zone is UTC.
+    `format` takes the codes of `datetime.strptime`. `day_first` settles dates such as 04/07/16 where no other cell
+    does. A time with no zone is UTC.
 
     >>> parse_times(pl.Series(["13/01/1970 00:00", "1970-01-01T01:00:01+01:00", None])).to_list()
     [1036800.0, 1.0, None]
@@ -52,7 +55,7 @@ def parse_times(cells: pl.Series, decimal: str = ".", format: str | None = None)
     else:
         seconds = _counted(text, decimal)
         if seconds.count() * 2 <= text.count():
-            seconds = _written(text, cells.name)
+            seconds = _written(text, cells.name, day_first)
     unread = text.filter(text.is_not_null() & seconds.is_null())
     if len(unread):
         expected = f"does not match {format!r}" if format else "cannot be read as a time like the rest"
@@ -61,6 +64,16 @@ def parse_times(cells: pl.Series, decimal: str = ".", format: str | None = None)
             "correct the value or set time_format in the spec."
         )
     return seconds.alias(cells.name)
+
+
+def date_orders(cells: pl.Series) -> dict[bool, pl.Series]:
+    """The seconds under each `day_first` that reads the most cells. Empty where the order makes no difference."""
+    parts = _parts(cells.alias("cell"))
+    readings = {order: _seconds(parts, order) for order in (True, False)}
+    if readings[True].equals(readings[False]):
+        return {}
+    most = max(seconds.count() for seconds in readings.values())
+    return {order: seconds for order, seconds in readings.items() if seconds.count() == most}
 
 
 def looks_like_times(cells: pl.Series) -> bool:
@@ -86,18 +99,18 @@ def _counted(text: pl.Series, decimal: str) -> pl.Series:
     return numbers / next((unit for bound, unit in EPOCH_UNITS.items() if typical and typical >= bound), 1.0)
 
 
-def _written(text: pl.Series, name: str) -> pl.Series:
+def _written(text: pl.Series, name: str, settled: bool | None) -> pl.Series:
     parts = _parts(text)
     day_first, month_first = _seconds(parts, day_first=True), _seconds(parts, day_first=False)
     if day_first.count() != month_first.count():
         return max(day_first, month_first, key=pl.Series.count)
     doubtful = text.filter(day_first.ne_missing(month_first))
-    if len(doubtful):
+    if len(doubtful) and settled is None:
         raise InputError(
             f"Column {name!r} has dates such as {doubtful[0]!r} that do not show whether the day or the month comes "
-            "first; set time_format in the spec, for example '%d/%m/%Y %H:%M:%S'."
+            "first; set day_first or time_format in the spec."
         )
-    return day_first
+    return day_first if settled else month_first
 
 
 def _parts(text: pl.Series) -> pl.DataFrame:

@@ -12,7 +12,12 @@ from evidencekit.tables.spec import Spec, fold
 
 
 def read_all(paths: Sequence[str | Path], spec: Spec) -> list[Table]:
-    return [table for path in find_files(paths) for table in read_tables(path, spec.header)]
+    files, seen = find_files(paths), set()
+    for file in files:
+        if file.resolve() in seen:
+            raise InputError(f"{file} is given twice; name each file once, by itself or by its folder.")
+        seen.add(file.resolve())
+    return [table for file in files for table in read_tables(file, spec.header)]
 
 
 def find_column(table: Table, name: str) -> str | None:
@@ -24,8 +29,11 @@ def find_column(table: Table, name: str) -> str | None:
 def column_cells(table: Table, name: str, fix: str = "add it, or correct the spec") -> pl.Series:
     found = find_column(table, name)
     if found is None:
-        near = get_close_matches(name, table.cells.columns, n=3, cutoff=0.5) or table.cells.columns[-3:]
-        raise InputError(f"{table.source} has no column {name!r} (it has {', '.join(map(repr, near))}); {fix}.")
+        names = table.cells.columns
+        near = get_close_matches(name, names, n=3)
+        shown = ", ".join(map(repr, near or names[-8:]))
+        hint = "the nearest it has: " if near else "it has " if len(names) <= 8 else "it ends with "
+        raise InputError(f"{table.source} has no column {name!r} ({hint}{shown}); {fix}.")
     return table.cells.get_column(found)
 
 
@@ -34,11 +42,16 @@ def as_names(cells: pl.Series) -> pl.Series:
     return cells.set(is_missing(cells), None).str.replace(r"^(-?\d+)[.,]0+$", "$1")
 
 
-def row_times(table: Table, spec: Spec) -> pl.Series:
-    """Seconds for each row, or nulls where the spec has no time. Several time columns are read as one text."""
-    if not spec.time:
-        return pl.Series([None] * table.cells.height, dtype=pl.Float64)
-    text, *rest = (column_cells(table, name) for name in spec.time)
+def time_cells(table: Table, names: Sequence[str]) -> pl.Series:
+    """Several time columns, such as a date and an hour, are read as one text."""
+    text, *rest = (column_cells(table, name) for name in names)
     for part in rest:
         text = text + " " + part
-    return parse_times(text, table.decimal, spec.time_format)
+    return text
+
+
+def row_times(table: Table, spec: Spec) -> pl.Series:
+    """Seconds for each row, or nulls where the spec has no time."""
+    if not spec.time:
+        return pl.Series([None] * table.cells.height, dtype=pl.Float64)
+    return parse_times(time_cells(table, spec.time), table.decimal, spec.time_format, spec.day_first)

@@ -9,16 +9,25 @@ import polars as pl
 
 from evidencekit.cases import CODES
 from evidencekit.errors import InputError
-from evidencekit.readers import Table, is_missing, parse_numbers
-from evidencekit.tables.cells import column_cells, find_column
+from evidencekit.readers import Table, date_orders, is_missing, parse_numbers
+from evidencekit.tables.cells import as_names, column_cells, find_column, row_times, time_cells
 from evidencekit.tables.derive import Feature, derive
 from evidencekit.tables.labels import class_of, distinct_labels, guess_classes
-from evidencekit.tables.roles import Role, is_whole_clock, modality_of, readable, role_of
+from evidencekit.tables.roles import (
+    Role,
+    is_code,
+    is_fraction_of_second,
+    is_whole_clock,
+    modality_of,
+    readable,
+    role_of,
+)
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Column, Spec, fold, matches
 
 _SAMPLE = 4000
 _ROWS_AN_ENTITY = 5
+_MOST_CODES = 32
 _UNIT = re.compile(r"\s*[(\[]([^()\[\]]{1,10})[)\]]$")
 
 
@@ -47,21 +56,27 @@ def infer_spec(tables: Sequence[Table], tests: Sequence[Table], given: Spec, ben
     if given.label.column is not None:
         label = column_cells(first, given.label.column, "name the column that holds the labels").name
         given = given.but(label=given.label.model_copy(update={"column": label}))
+        if fold(label) in map(
+            fold, [given.group or "", *(given.time or []), *(given.entity or []), *(given.locate or [])]
+        ):
+            raise InputError(f"{label!r} is the label, so it cannot be the group, time or entity; name another column.")
     names = [name for name in first.cells.columns if given.label and name != given.label.column]
     shared = [name for name in names if all(find_column(table, name) for table in tables)]
     elsewhere = {fold(name): name for table in tables for name in table.cells.columns if not find_column(first, name)}
     if partial := [name for name in names if name not in shared] + list(elsewhere.values()):
         notes.append(f"Left out because only some files have them: {', '.join(partial)}.")
+    shared = [n for n in shared if not matches(n, given.ignore) or all(find_column(table, n) for table in tests)]
 
     numeric, roles, columns = {}, {}, {}
     for name in shared:
         samples = [
             (_spread(column_cells(table, name)), table.decimal) for table in tables[:: max(1, len(tables) // 16)]
         ]
-        numbers = pl.concat([parse_numbers(sample, decimal).alias("cells") for sample, decimal in samples])
-        numeric[name] = numbers.null_count() <= 0.02 * len(numbers) and len(numbers) > 0
+        parsed = [parse_numbers(sample, decimal).alias("cells") for sample, decimal in samples]
+        numbers, numeric[name] = pl.concat(parsed), _are_numbers(parsed)
         roles[name] = role_of(name, *max(samples, key=lambda sample: len(sample[0])))
-        columns[name] = _describe(name, given.column(name), numbers if numeric[name] else None, roles[name], first)
+        said = given.column(name, first.cells.schema)
+        columns[name] = _describe(name, said, numbers if numeric[name] else None, roles[name], first)
 
     def resolved(wanted: Sequence[str] | None) -> list[str] | None:
         return None if wanted is None else [column_cells(first, name).name for name in wanted if name]
@@ -72,8 +87,8 @@ def infer_spec(tables: Sequence[Table], tests: Sequence[Table], given: Spec, ben
     spec = _infer_order(tables, spec, roles, numeric, notes)
     spec = _infer_entity(tables, spec, roles)
     roles |= dict.fromkeys(spec.time or [], "clock")
-    if spec.group in roles:
-        roles[spec.group] = "group"
+    if roles.get(spec.group or "", "clock") != "clock":
+        roles[str(spec.group)] = "group"
     for name in [*(spec.entity or []), *(spec.locate or [])]:
         roles[name] = "address" if roles.get(name) == "address" else "asset"
         if name in columns and given.column(name).type is None:
@@ -84,10 +99,19 @@ def infer_spec(tables: Sequence[Table], tests: Sequence[Table], given: Spec, ben
     return Inferred(_infer_classes([*tables, *tests], spec, benign, notes), roles, notes)
 
 
+def _are_numbers(parsed: Sequence[pl.Series]) -> bool:
+    """Whether a column's samples, one a file, are numbers but for a few stray cells."""
+    numbers = pl.concat(parsed)
+    strays = 0.08 if numbers.n_unique() > _MOST_CODES else 0.02
+    few = numbers.null_count() <= max(len(numbers) >= 10, strays * len(numbers))
+    return len(numbers) > 0 and few and all(part.null_count() <= max(1, len(part) // 10) for part in parsed)
+
+
 def _describe(name: str, given: Column, numbers: pl.Series | None, role: Role, table: Table) -> Column:
     unit = _UNIT.search(name)
+    coded = numbers is not None and is_code(name) and numbers.n_unique() <= _MOST_CODES
     guessed = Column(
-        type="category" if numbers is None or role == "asset" else "number",
+        type="category" if numbers is None or coded or role == "asset" else "number",
         name=readable(_UNIT.sub("", name) or name),
         unit=table.units.get(name, unit[1] if unit else None),
         modality=modality_of(name),
@@ -104,8 +128,10 @@ def _infer_order(
     tables: Sequence[Table], spec: Spec, roles: dict[str, Role], numeric: dict[str, bool], notes: list[str]
 ) -> Spec:
     """The time and the group."""
-    groups = [name for name, role in roles.items() if role == "group" and _gathered(tables, name).n_unique() >= 3]
-    if spec.time is None:
+    height = sum(table.cells.height for table in tables)
+    groups = [n for n, role in roles.items() if role == "group" and 3 <= _gathered(tables, n).n_unique() <= height / 2]
+    guessed = spec.time is None
+    if guessed:
         distinct = {name: _gathered(tables, name).n_unique() for name, role in roles.items() if role == "clock"}
         clocks = sorted((n for n in distinct if is_whole_clock(n) and distinct[n] > 1), key=lambda n: -distinct[n])
         written = {name: _spread(_gathered(tables, name))[:50] for name in clocks if not numeric[name]}
@@ -113,19 +139,54 @@ def _infer_order(
         days = [name for name, cells in written.items() if not cells.str.contains(":").any()]
         whole = [name for name in clocks if name not in hours and not (hours and name in days)]
         time = whole[:1] or days[:1] + hours[:1]
-        if time and numeric[time[0]] and _is_code(tables, time[0]):
+        if time and numeric[time[0]] and _holds_time_codes(tables, time[0]):
             notes.append(f"{time[0]} holds codes for times, out of order, so it groups the rows and gives no history.")
             groups, time = groups or time, []
         spec = spec.but(time=time)
+    if spec.time and not spec.time_format and numeric.get(spec.time[0]):
+        notes += _day_serials(tables[0], spec.time[0])
+    elif spec.time and not spec.time_format and spec.day_first is None:
+        spec = spec.but(day_first=_infer_day_first(tables, spec, notes))
+    if guessed and not (spec.label and spec.label.windows):
+        try:
+            for table in tables:
+                row_times(table, spec)
+        except InputError as error:
+            notes.append(f"No time is used, so rows have no history. {error}")
+            spec = spec.but(time=[], day_first=None)
     if spec.group is None:
         spec = spec.but(group=groups[0] if groups else BY_FILE if len(tables) >= 3 else "")
     return spec
 
 
-def _is_code(tables: Sequence[Table], name: str) -> bool:
+def _day_serials(table: Table, name: str) -> list[str]:
+    numbers = parse_numbers(column_cells(table, name), table.decimal).drop_nulls()
+    # Counted in days from 1900, these are the years 2000 to 2040.
+    if len(numbers) and numbers.is_between(36_526, 51_136).all() and re.search("date|stamp", name, re.IGNORECASE):
+        return [f"{name} is read as seconds. If it holds a spreadsheet's day numbers, format it as dates and save it."]
+    return []
+
+
+def _infer_day_first(tables: Sequence[Table], spec: Spec, notes: list[str]) -> bool | None:
+    """Settled once for all files, so that a later file of one day is read the same way."""
+    cells = pl.concat([_spread(time_cells(table, spec.time or [])).alias("cells") for table in tables])
+    orders = date_orders(cells)
+    if len(orders) < 2:
+        return next(iter(orders), None)
+    if spec.label and spec.label.windows:
+        return None  # The labels would rest on the guess, so reading the times refuses instead.
+    day_first = min(orders, key=lambda order: np.ptp(orders[order].drop_nulls().to_numpy()))
+    first = "day" if day_first else "month"
+    notes.append(f"Took the {first} to come first in dates such as {cells[0]!r}; day_first in the spec changes that.")
+    return day_first
+
+
+def _holds_time_codes(tables: Sequence[Table], name: str) -> bool:
     """Whether a column numbers its distinct times 0, 1, 2, ... and no other column explains its going backwards."""
     numbers = parse_numbers(column_cells(tables[0], name), tables[0].decimal).drop_nulls()
     marks = numbers.unique().sort().to_numpy()
+    if not 0 < len(marks) <= len(numbers) / 2:
+        return False
     falls = np.flatnonzero(np.diff(numbers.to_numpy()) < 0)
     # A step count starts again from zero in each episode, and so meets its old values. A code that wraps does not.
     repeats = numbers.rle_id()[-1] + 1 > 1.5 * len(marks)
@@ -142,7 +203,8 @@ def _infer_entity(tables: Sequence[Table], spec: Spec, roles: dict[str, Role]) -
         entity, count = [], 1
         for name in places if spec.time else []:
             finer = pl.DataFrame({str(k): cells[n] for k, n in enumerate([*entity, name])}).n_unique()
-            if count < finer <= len(cells[name]) / _ROWS_AN_ENTITY and cells[name].n_unique() <= 1000:
+            # A column that splits only a few entities, as a forged address does, would hide their broken history.
+            if 1.5 * count < finer <= len(cells[name]) / _ROWS_AN_ENTITY and cells[name].n_unique() <= 1000:
                 entity, count = [*entity, name], finer
     others = [name for name in places if name not in entity and cells[name].n_unique() > 1]
     return spec.but(entity=entity, locate=others if spec.locate is None else spec.locate)
@@ -151,6 +213,13 @@ def _infer_entity(tables: Sequence[Table], spec: Spec, roles: dict[str, Role]) -
 def _infer_classes(tables: Sequence[Table], spec: Spec, benign: Sequence[str], notes: list[str]) -> Spec:
     values = distinct_labels(tables, spec)
     listing = ", ".join(map(repr, values[:8])) + (", ..." if len(values) > 8 else "")
+    benign = as_names(pl.Series(list(benign), dtype=pl.String)).fill_null("").to_list()
+    unlisted = next((value for value in values if spec.classes and class_of(value, spec.classes) is None), None)
+    if unlisted is not None:
+        if spec.label and spec.label.unlisted == "refuse":
+            raise InputError(f"The label {unlisted!r} is in no class of the spec; add it to a class, or to label.skip.")
+        notes.append(f"The label {unlisted!r} is in no class of the spec, so each label is a class of its own.")
+        spec = spec.but(classes={})
     classes = dict(spec.classes)
     if not classes:
         if len(values) > len(CODES):
@@ -159,16 +228,21 @@ def _infer_classes(tables: Sequence[Table], spec: Spec, benign: Sequence[str], n
                 "check --label, or map the values to classes in a spec."
             )
         classes = guess_classes(values, benign)
-    elif unmapped := [value for value in values if class_of(value, classes) is None]:
-        raise InputError(f"The label {unmapped[0]!r} is in no class of the spec; add it to a class, or to label.skip.")
+        spelled = [name for name, known in guess_classes(values).items() if known.kind == "benign"]
+        if odd := [name for name in spelled if classes[name].kind != "benign"]:
+            notes.append(f"Took {', '.join(map(repr, odd))} as an attack, since --benign does not name it.")
     for value in benign:
         if (name := class_of(value, classes)) is None:
             raise InputError(f"No label is {value!r} (they are {listing}); give one of those to --benign.")
         classes[name] = classes[name].model_copy(update={"kind": "benign", "surface": None})
     present = {name for value in values if (name := class_of(value, classes))}
+    if not present:
+        raise InputError("No row has a label; name a column that holds labels, or label by file or time in a spec.")
     if len(present) < 2:
-        cause = f"Every labelled row is {next(iter(present))!r}" if present else "No row has a label"
-        raise InputError(f"{cause}, and telling classes apart needs two; add files with another class.")
+        raise InputError(
+            f"Every labelled row is {present.pop()!r}, and one class leaves nothing to tell apart; "
+            "add files with another class."
+        )
     if len(present) > len(CODES):
         raise InputError(f"The spec has {len(present)} classes and the limit is {len(CODES)}; merge some of them.")
     normal = [name for name in classes if name in present and classes[name].kind == "benign"]
@@ -186,7 +260,9 @@ def infer_counters(rows: Rows, train: np.ndarray, spec: Spec, given: Spec) -> Sp
     """Retype as counters the whole numbers that, within an entity, rise far more often than they fall."""
     columns = dict(spec.columns)
     names = [name for name in rows.values if columns[name].type == "number" and given.column(name).type is None]
-    names = names if spec.time or spec.entity else []
+    names = [
+        name for name in names if (spec.time or spec.entity) and not is_fraction_of_second(name, rows.values[name])
+    ]
     for name, derived in zip(names, derive(rows, [Feature("step", (name,)) for name in names]), strict=True):
         steps = derived.to_numpy()[train]
         steps = steps[~np.isnan(steps)]

@@ -10,19 +10,19 @@ import polars as pl
 
 from evidencekit.cases import Kind
 from evidencekit.errors import InputError
-from evidencekit.readers import Table, parse_times
+from evidencekit.readers import Table, bare_name, parse_times
 from evidencekit.tables.cells import as_names, column_cells, row_times
 from evidencekit.tables.spec import LabelClass, Spec, Surface, fold, matches
 
-_BENIGN = re.compile(r"(normal|benign)(traffic|operation)?\.?|no-?(events?|attack)|none|legit(imate)?|clean|ok|healthy")
+_BENIGN = re.compile(r"(normal|benign)(traffic|operation)?|no-?(events?|attack)|none|legit(imate)?|clean|ok|healthy")
 _BENIGN_BESIDE = {"0": "1", "false": "true", "no": "yes"}
 _FAULT = re.compile(r"natural(events?)?|(\w*(?<!de))?fault\d*|maintenance|disturbance")
 _UNLABELLED = ["n/v", "no label", "unlabelled", "unlabeled"]
 _SURFACES: dict[Surface, str] = {
     "control_plane": r"packet-?in|topology|controller",
     "communication_plane": r"mitm|middle|eavesdrop|replay|spoof|falsedata|fdi",
-    "data_plane": r"dos|flood|scan|probe|overflow$",
-    "host": r"webattack|xss|sql|brute|password|mimicry|backdoor|ransom|malware|rootkit|u2r|r2l",
+    "data_plane": r"dos|flood|scan|probe|(?<!buffer)overflow$",
+    "host": r"webattack|xss|sql|brute|password|mimicry|backdoor|ransom|malware|rootkit|bufferoverflow|u2r|r2l",
 }
 
 
@@ -36,7 +36,7 @@ def label_values(table: Table, spec: Spec) -> pl.Series:
         values = _window_labels(table, spec)
     else:
         path = Path(table.source).absolute()
-        name = path.parent.name if label.origin == "folder" else re.sub(r"(\.[A-Za-z]\w*)+$", "", path.name)
+        name = path.parent.name if label.origin == "folder" else bare_name(table.source)
         values = pl.Series([name] * table.cells.height)
     named = {fold(value) for known in spec.classes.values() for value in known.values}
     skip = label.skip + [value for value in _UNLABELLED if fold(value) not in named]
@@ -50,9 +50,10 @@ def _window_labels(table: Table, spec: Spec) -> pl.Series:
         raise InputError("Labels by time window need a time column; set `time` in the spec.")
     times = row_times(table, spec).to_numpy()
     values = np.where(np.isnan(times), None, spec.label.default)  # type: ignore[call-overload]
+    path = Path(table.source).absolute().as_posix()
     for window in spec.label.windows or []:
-        if any(fnmatchcase(table.source, f"*{pattern}") for pattern in window.files):
-            start, end = parse_times(pl.Series("label.windows", [window.start, window.end]))
+        if any(fnmatchcase(path, f"*/{pattern}") or path == pattern for pattern in window.files):
+            start, end = parse_times(pl.Series("label.windows", [window.start, window.end]), day_first=spec.day_first)
             if end < start:
                 raise InputError(f"The label window {window.value!r} ends before it starts; swap its two times.")
             values[(times >= start) & (times <= end)] = window.value

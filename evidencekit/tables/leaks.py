@@ -14,7 +14,7 @@ from scipy.stats import spearmanr
 from evidencekit.readers import Table
 from evidencekit.tables.cells import find_column
 from evidencekit.tables.labels import guess_classes
-from evidencekit.tables.roles import Role
+from evidencekit.tables.roles import Role, names_a_label, words
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec, fold, matches
 
@@ -40,6 +40,7 @@ class _Scorer:
         names, y = np.unique(rows.about["label"][self.index].to_numpy(), return_inverse=True)
         self.benign = np.array([spec.classes[name].kind == "benign" for name in names])[y]
         self.targets = [y, self.benign.astype(int)]
+        self.labels = rows.about["label"][self.index]
 
     def __call__(self, column: pl.Series) -> float:
         values = column[self.index]
@@ -65,7 +66,8 @@ def find_leaks(rows: Rows, train: np.ndarray, spec: Spec, roles: dict[str, Role]
     scores = {name: score(values) for name, values in rows.values.items()}
     leaks: dict[str, Leak] = {}
     for name, values in rows.values.items():
-        reason = _reason(name, values[np.sort(score.index)], roles[name], scores[name], spec, score)
+        reason = _reason(name, values[score.index], roles[name], scores[name], spec, score)
+        reason = reason or ("a row number" if _numbers_rows(values, rows) else None)
         if reason:
             leaks[name] = Leak(name, reason, scores[name])
 
@@ -79,6 +81,8 @@ def find_leaks(rows: Rows, train: np.ndarray, spec: Spec, roles: dict[str, Role]
             leaks[f"{name}:value"] = clock
         if clock.score >= _TELLING:
             parents[name] = rows.about["time"]
+    if not spec.time:
+        parents["the order of the rows"] = pl.int_range(len(rows), eager=True)
     for name, values in rows.values.items():
         if name not in leaks and scores[name] >= _TELLING:
             parent = next((p for p, v in parents.items() if _follows(values[score.index], v[score.index])), None)
@@ -94,25 +98,39 @@ def find_leaks(rows: Rows, train: np.ndarray, spec: Spec, roles: dict[str, Role]
 
 
 def _reason(name: str, values: pl.Series, role: Role, skill: float, spec: Spec, score: _Scorer) -> str | None:
-    """`values` are in the order of the file."""
+    """`values` are those of the scorer's rows."""
+    label = (spec.label.column or "") if spec.label else ""
+    if names_a_label(name, label) and (skill >= _TELLING or _marks_attacks(values, score.benign)):
+        return "a second label"
     if role == "id" and skill < _TELLING and values.n_unique() <= 32:
         return None  # A code with few values, such as a message id, says what kind of row this is.
     if role in _BY_ROLE:
         return _BY_ROLE[role]
     if role == "asset" and skill >= _TELLING:
         return "it names the asset, and the attacks fell on few assets"
-    label = fold(spec.label.column or "") if spec.label else ""
-    akin = min(len(label), len(fold(name))) >= 4 and (label.startswith(fold(name)) or label in fold(name))
-    if skill >= _DECISIVE and (role == "label" or akin or _spells_labels(values, spec)):
-        return "a second label"
-    if role == "label" and skill >= _TELLING and fold(name) == "difficulty":
+    if "difficulty" in words(name):
         return "worked out from the label"
-    distinct = values.n_unique()
-    if values.dtype == pl.String and distinct > max(50, len(values) // 2):
+    stem = len(fold(name)) >= 4 and fold(label).startswith(fold(name))
+    if skill >= _DECISIVE and (
+        role == "label" or stem or _spells_labels(values, spec) or _follows(values, score.labels)
+    ):
+        return "a second label"
+    if values.dtype == pl.String and values.n_unique() > max(50, values.count() // 2):
         return "an identifier or free text"
-    if values.dtype != pl.String and distinct == len(values) > 50 and values.is_sorted() and values.diff().min() == 1:
-        return "a row number"
     return None
+
+
+def _marks_attacks(values: pl.Series, benign: np.ndarray) -> bool:
+    """Whether benign rows share one value that some others lack, as with a label for one kind of attack."""
+    return values.filter(benign).n_unique() == 1 < values.n_unique()
+
+
+def _numbers_rows(values: pl.Series, rows: Rows) -> bool:
+    """Whether a column rises by exactly one on every row of each file. A counter that ever breaks is evidence."""
+    if values.dtype == pl.String or values.has_nulls():
+        return False
+    steps = values.diff().filter(rows.about["row"] > 1)
+    return len(steps) > 0 and bool((steps == 1).all())
 
 
 def _spells_labels(values: pl.Series, spec: Spec) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import tomllib
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -24,8 +25,8 @@ ColumnType = Literal["number", "counter", "category"]
 
 
 def fold(name: str) -> str:
-    """The form in which names are compared: letter case, spaces and underscores do not count."""
-    return re.sub(r"[\s_]+", "", name.casefold())
+    """How names are compared: letter case and width, spaces, underscores and a final stop do not count."""
+    return re.sub(r"[\s_\0]+", "", unicodedata.normalize("NFKC", name).casefold()).removesuffix(".")
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -47,10 +48,11 @@ class Window(_Strict):
 
 class Label(_Strict):
     column: str | None = None
-    origin: Literal["file", "folder"] | None = Field(None, alias="from")
+    origin: Literal["file", "folder"] | None = Field(default=None, alias="from")
     windows: list[Window] | None = None
     default: Text = "normal"
     skip: Names = []
+    unlisted: Literal["refuse", "infer"] = "refuse"
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -79,13 +81,14 @@ class Spec(_Strict):
     header: Names | None = None
     time: Names | None = None
     time_format: str | None = None
+    day_first: bool | None = None
     entity: Names | None = None
     locate: Names | None = None
     group: str | None = None
     ignore: Names = []
     keep: Names = []
     holdout: Names = []
-    token_budget: int | None = Field(None, ge=8, le=4096)
+    token_budget: int | None = Field(default=None, ge=8, le=4096)
     modality_weights: dict[str, Annotated[float, Field(gt=0)]] = {}
     label: Label | None = None
     classes: dict[str, LabelClass] = {}
@@ -95,13 +98,21 @@ class Spec(_Strict):
         return self.model_copy(update=changes)
 
     def leaves_out(self, name: str) -> bool:
-        return matches(name, self.ignore) and not matches(name, self.keep)
+        def fits(entries: list[str]) -> bool:
+            # An entry that is one column's exact name, such as `t`, says nothing of another column, such as `T`.
+            others = self.columns.keys() - {name} if name in self.columns else ()
+            return matches(name, (entry for entry in entries if entry not in others))
 
-    def column(self, name: str) -> Column:
-        """All that the spec says of a column. An exact entry wins over a pattern, and a later pattern over an earlier."""
+        return fits(self.ignore) and not fits(self.keep)
+
+    def column(self, name: str, among: Collection[str] = ()) -> Column:
+        """All that the spec says of a column. An exact entry beats a pattern, and a later pattern an earlier.
+
+        `among` names the table's columns. An entry with the exact name of another, such as `x[1]`, is no pattern.
+        """
         said: dict[str, Any] = {}
-        for key in sorted(self.columns, key=lambda key: fold(key) == fold(name)):
-            if matches(name, [key]):
+        for key in sorted(self.columns, key=lambda key: (fold(key) == fold(name), key == name)):
+            if key == name or (key not in among and matches(name, [key])):
                 said |= self.columns[key].model_dump(exclude_none=True)
         return Column(**said)
 

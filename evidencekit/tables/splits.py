@@ -93,6 +93,8 @@ def split_rows(rows: Rows, spec: Spec, is_test: np.ndarray, copies: np.ndarray, 
     _, original, copy = np.unique(copies[free], return_index=True, return_inverse=True)
     moments = _codes(about.select("time")) if spec.time else original[copy]
     notes = []
+    if spec.group and groups.max() + 1 < len(shares):
+        notes.append(f"{spec.group} makes fewer than {len(shares)} groups, too few to split by.")
 
     if groups.max() + 1 >= len(shares):
         unit = {BY_FILE: "file", BY_FOLDER: "folder"}.get(spec.group or "", spec.group)
@@ -118,9 +120,12 @@ def split_rows(rows: Rows, spec: Spec, is_test: np.ndarray, copies: np.ndarray, 
         )
         method = "by blocks within each class" if len(recut) == len(names) else f"{method}, with blocks within {which}"
 
-    sides, all_units = np.where(labelled, TEST, UNUSED), np.zeros(len(rows), dtype=np.int64)
+    sides = np.where(labelled, TEST, UNUSED)
+    all_units = units.max() + 1 + _blocks(np.arange(len(rows)), is_test.astype(np.int64))
     sides[free], all_units[free] = side, units
     notes += _separate_copies(sides, copies, is_test | held)
+    if is_test.any() and not (sides == TRAIN).any():
+        raise InputError("The test files repeat every training row; give --test rows that are not in the data.")
     if held_names:
         notes.append(f"Held out of training and validation: {', '.join(held_names)}.")
     notes += _thin_classes(labels, sides, held_names)
@@ -150,4 +155,9 @@ def _thin_classes(labels: pl.Series, sides: np.ndarray, held: list[str]) -> list
     unseen = sorted(set(labels.drop_nulls()) - set(trained) - set(held))
     rare = [f"{name} ({count})" for name, count in sorted(trained.items()) if count < _RARE]
     notes = [f"Too rare to learn, with their training rows: {', '.join(rare)}."] if rare else []
-    return notes + ([f"Only in the test split, so never the answer: {', '.join(unseen)}."] if unseen else [])
+    if unseen:
+        notes.append(f"Not in the training split, so never the answer: {', '.join(unseen)}.")
+    for side in (VALIDATION, TEST):
+        if absent := sorted(set(trained) - set(labels.filter(sides == side).unique())):
+            notes.append(f"Not in the {SPLITS[side]} split, so not measured there: {', '.join(absent)}.")
+    return notes
