@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -11,7 +12,7 @@ import polars as pl
 
 from evidencekit.tables.benign import Benign
 from evidencekit.tables.rows import Rows
-from evidencekit.tables.spec import Spec
+from evidencekit.tables.spec import Spec, fold
 
 RECENT, SHORT, LONG = 4, 8, 128
 _WIDE = 150  # Past this many numeric columns, each gets a step but no other history.
@@ -67,6 +68,13 @@ DERIVATIONS = {
         lambda x, _: x.rolling_max(LONG, min_samples=1),
     ),
     "offset": Derivation("{0} offset", "this row less the entity's benign median", 0, lambda x, usual: _tidy(x - usual)),
+    "per": Derivation(
+        "{0} per packet",
+        "the bytes of this row over its packets",
+        0,
+        lambda x, packets: pl.when(packets > 0).then(_tidy(x / packets)),
+        "count",
+    ),
     "odd": Derivation("{0} odd", "not the entity's commonest benign value", 0, lambda x, usual: x != usual, "flag"),
     "changed": Derivation("{0} changed", "differs from the entity's last row", 1, lambda x, _: _changed(x), "flag"),
     "changes": Derivation(
@@ -105,6 +113,7 @@ GAPS = ("gap", "shortest_gap", "longest_gap")
 TALLIES = ("high", "low", "abnormal")
 """These read all the numbers of one modality."""
 _STANDINGS = ("offset", "odd")
+_PAIRED = ("alone", "per")
 
 
 @dataclass(frozen=True)
@@ -139,7 +148,7 @@ def derive(rows: Rows, features: Sequence[Feature], benign: Benign | None = None
     for feature in features:
         first, *second = feature.columns
         x = rows.about["time"] if feature.derivation in GAPS else rows.values[first]
-        other = rows.values[second[0]] if feature.derivation == "alone" else x
+        other = rows.values[second[0]] if feature.derivation in _PAIRED else x
         if benign and feature.derivation in _STANDINGS:
             other = benign.of_entity(rows, first)
         elif benign and feature.derivation in TALLIES:
@@ -154,12 +163,26 @@ def derive(rows: Rows, features: Sequence[Feature], benign: Benign | None = None
     return derived
 
 
+def _bytes_and_packets(names: Sequence[str]) -> list[tuple[str, str]]:
+    """Columns that count the same traffic in both ways.
+
+    >>> _bytes_and_packets(["sbytes", "dbytes", "spkts", "Byte Count", "packet_count"])
+    [('sbytes', 'spkts'), ('Byte Count', 'packet_count')]
+    """
+    sizes, counts = (
+        {re.sub(word, "*", fold(name)): name for name in names if re.search(word, fold(name))}
+        for word in ("bytes?|byts|octets?", "packets?|pkts?")
+    )
+    return [(name, counts[rest]) for rest, name in sizes.items() if rest in counts]
+
+
 def candidate_features(rows: Rows, train: np.ndarray, spec: Spec, benign: Benign) -> list[Feature]:
     """Every feature that the spec allows and that could tell training rows apart."""
     varying = [name for name, values in rows.values.items() if values.filter(train).n_unique() > 1]
     typed = {kind: [n for n in varying if spec.columns[n].type == kind] for kind in ("number", "counter", "category")}
     found = [Feature("value", (name,)) for name in varying]
     found += [Feature("odd" if n in typed["category"] else "offset", (n,)) for n in varying if n in benign.by_entity]
+    found += [Feature("per", pair) for pair in _bytes_and_packets(typed["number"] + typed["counter"])]
     for modality in dict.fromkeys(str(spec.columns[name].modality) for name in typed["number"]):
         members = tuple(n for n in typed["number"] if spec.columns[n].modality == modality and n in benign.limits)
         found += [Feature(how, members, modality) for how in TALLIES if len(members) >= 3]

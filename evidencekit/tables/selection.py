@@ -1,8 +1,8 @@
 """Which features are worth saying, and where to cut each into bands. Only training rows are ever passed in.
 
 Features join one at a time. Boosted trees on those chosen so far leave residuals; trees fitted to the residuals on all
-features nominate a few; and the nominee that most lowers the loss on rows that the trees did not see joins. So a copy
-of a chosen feature never joins, nor does one that only helps to memorise the training runs.
+features nominate a few; and the nominee that most lowers the loss on runs or periods that the trees did not see joins.
+So a copy of a chosen feature seldom joins, nor does one that only helps to memorise the training runs.
 """
 
 from collections.abc import Sequence
@@ -22,9 +22,12 @@ _SAMPLE = 12_000
 _SHORTLIST = 120
 _NOMINEES = 4
 _LEVELS = 16
+_FOLDS = 4
 _PATIENCE = 3
-_TOLERANCE = 0.004
-"""A loss this share of the prior's above the best counts as equal, and the shorter wording wins."""
+_MOST_CUTS = 6
+"""For each chosen feature, on average. Every band is a word that the model has to learn."""
+_WORTH_FEATURE, _WORTH_CUTS = 0.0002, 0.002
+"""The fall in loss, as a share of the prior's, that another feature or a finer banding must bring."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class _Problem:
     y: np.ndarray
     weight: np.ndarray
     held: np.ndarray
-    """For each fold, the rows that it holds out. Every row is held out by one strict fold and one loose fold."""
+    """For each fold, the rows that it holds out."""
     seed: int
 
 
@@ -43,7 +46,21 @@ class _Problem:
 class _Fit:
     scores: np.ndarray
     """Logits of every row under each fold's trees."""
-    loss: float
+    losses: np.ndarray
+    """Each fold's part of the loss on held-out rows."""
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.sum())
+
+    def gain_over(self, other: "_Fit") -> float:
+        """The fall in loss, where no fold counts for more than the next best.
+
+        What is true of attacks helps both where it is learnt and where it is used. A column that only tells one
+        recording from another can help a single fold by luck.
+        """
+        gains = np.sort(other.losses - self.losses)
+        return float(gains[:-1].sum() + gains[-2])
 
 
 def roundest(low: float, high: float) -> float:
@@ -96,7 +113,7 @@ def _boost(
 
 
 def _held_out(problem: _Problem, scores: np.ndarray) -> np.ndarray:
-    return (softmax(scores, axis=2) * problem.held[..., None]).sum(axis=0) / 2
+    return (softmax(scores, axis=2) * problem.held[..., None]).sum(axis=0)
 
 
 def _fit(problem: _Problem, x: np.ndarray, start: np.ndarray, rounds: int) -> _Fit:
@@ -104,8 +121,8 @@ def _fit(problem: _Problem, x: np.ndarray, start: np.ndarray, rounds: int) -> _F
         folds = pool.map(lambda scores, held: _boost(problem, x, scores, ~held, rounds)[0], start, problem.held)
         scores = np.stack(list(folds))
     # The Brier score is bounded, so one odd run among the folds cannot decide alone.
-    errors = (((softmax(scores, axis=2) - problem.y) ** 2).sum(axis=2) * problem.held).sum(axis=0) / 2
-    return _Fit(scores, float(np.average(errors, weights=problem.weight)))
+    errors = ((softmax(scores, axis=2) - problem.y) ** 2).sum(axis=2) * problem.held
+    return _Fit(scores, np.average(errors, axis=1, weights=problem.weight))
 
 
 def _prior(problem: _Problem) -> _Fit:
@@ -134,33 +151,34 @@ def _merit(problem: _Problem, fit: _Fit, pool: np.ndarray, seed: int, trees: int
 
 
 def _choose_features(problem: _Problem, most: int) -> list[int]:
-    everything = np.unique(problem.owner)
+    everything = pool = np.unique(problem.owner)
     fit = prior = _prior(problem)
     chosen: list[int] = []
     refused = np.zeros(everything.max() + 1)
-    losses = [fit.loss]
-    pool = everything
+    misses = 0
     with progress_bar("Choosing evidence", most) as advance:
-        while len(chosen) < min(most, len(everything)) and len(losses) - _enough(losses, prior) <= _PATIENCE + 1:
-            seed = problem.seed + 8 * len(chosen)
-            if len(everything) > _SHORTLIST and len(chosen) % 4 == 0:
+        for turn in range(2 * most):
+            seed = problem.seed + 8 * turn
+            if len(everything) > _SHORTLIST and turn % 4 == 0:
                 pool = np.union1d(np.argsort(-_merit(problem, fit, everything, seed, 4))[:_SHORTLIST], chosen)
             merit = _merit(problem, fit, pool, seed + 4, 2) / 2**refused
             nominees = [int(f) for f in np.argsort(-merit, kind="stable") if f in pool and f not in chosen][:_NOMINEES]
-            trials = [
-                _fit(problem, problem.x[:, np.isin(problem.owner, [*chosen, f])], fit.scores, 3) for f in nominees
-            ]
             refused[nominees] += 1
-            chosen.append(nominees[int(np.argmin([trial.loss for trial in trials]))])
-            fit = _fit(problem, problem.x[:, np.isin(problem.owner, chosen)], prior.scores, 12)
-            losses.append(fit.loss)
-            advance(1)
-    return chosen[: max(1, _enough(losses, prior))]
+            trials = {f: _fit(problem, _columns(problem, [*chosen, f]), fit.scores, 3).gain_over(fit) for f in nominees}
+            best = max(trials, key=trials.__getitem__)
+            refit = _fit(problem, _columns(problem, [*chosen, best]), prior.scores, 12)
+            if not chosen or refit.gain_over(fit) > _WORTH_FEATURE * prior.loss:
+                chosen, fit, misses = [*chosen, best], refit, 0
+                advance(1)
+            else:
+                refused[best], misses = refused[best] + 3, misses + 1
+            if misses > _PATIENCE or len(chosen) == min(most, len(everything)):
+                break
+    return chosen
 
 
-def _enough(losses: Sequence[float], prior: _Fit) -> int:
-    """The first position whose loss is as good as the best."""
-    return int(np.argmax(np.array(losses) <= min(losses) + _TOLERANCE * prior.loss))
+def _columns(problem: _Problem, features: Sequence[int]) -> np.ndarray:
+    return problem.x[:, np.isin(problem.owner, features)]
 
 
 def _choose_cuts(problem: _Problem, chosen: Sequence[int]) -> list[tuple[int, int]]:
@@ -169,7 +187,7 @@ def _choose_cuts(problem: _Problem, chosen: Sequence[int]) -> list[tuple[int, in
     columns = np.flatnonzero(np.isin(problem.owner, chosen))
     cuts = [(int(column), cut) for column in columns for cut in range(-1, int(problem.x[:, column].max()))]
     trials = []
-    for size in (16, 10, 7, 5, 4, 3, 2.5, 2, 1.5):
+    for size in (20, 12, 8, 6, 5, 4, 3, 2):
         x, edges = _banded(problem, columns, cuts)
         gains: dict[tuple[int, int], float] = {}
         for tree in _boost(problem, x, prior.scores[0], problem.held.any(axis=0), 16)[1]:
@@ -177,9 +195,13 @@ def _choose_cuts(problem: _Problem, chosen: Sequence[int]) -> list[tuple[int, in
                 cut = int(columns[column]), edges[column][int(threshold)]
                 gains[cut] = gains.get(cut, 0.0) + gain
         cuts = sorted(gains, key=lambda cut: -gains[cut])[: ceil(size * len(chosen))]
-        trials.append((cuts, _fit(problem, _banded(problem, columns, cuts)[0], prior.scores, 12).loss))
-    trials.reverse()
-    return trials[_enough([loss for _, loss in trials], prior)][0]
+        if size <= _MOST_CUTS:
+            trials.append((cuts, _fit(problem, _banded(problem, columns, cuts)[0], prior.scores, 12)))
+    cuts, fit = trials.pop()
+    for more, refit in reversed(trials):
+        if refit.gain_over(fit) > _WORTH_CUTS * prior.loss:
+            cuts, fit = more, refit
+    return cuts
 
 
 def _banded(
@@ -191,11 +213,12 @@ def _banded(
 
 
 def select(
-    features: Sequence[pl.Series], labels: np.ndarray, units: np.ndarray, most: int, seed: int
+    features: Sequence[pl.Series], labels: np.ndarray, units: np.ndarray, ordered: bool, most: int, seed: int
 ) -> dict[int, list[float]]:
     """The chosen features by position, most useful first, each with its cuts (none for a category).
 
-    Rows that share one of `units` are kept together when the choice is checked.
+    Rows that share one of `units` are kept together when the choice is checked. If the units are `ordered` stretches of
+    one recording, so are their neighbours.
     """
     rng = np.random.default_rng(seed)
     _, y, counts = np.unique(labels, return_inverse=True, return_counts=True)
@@ -224,7 +247,7 @@ def select(
         np.array(owner),
         np.eye(len(counts))[y],
         (mass / taken)[y] * len(y),
-        np.vstack([_folds(y, units[sample], 3, rng), _folds(y, sample // _stretch(len(labels)), 2, rng)]),
+        _folds(y, units[sample], None if ordered else rng),
         seed,
     )
     chosen = _choose_features(problem, most)
@@ -239,16 +262,16 @@ def select(
     return bands or {chosen[0]: []}
 
 
-def _stretch(rows: int) -> int:
-    return max(1, rows // 500)
-
-
-def _folds(y: np.ndarray, units: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Whole units dealt into folds, taking turns among the units that share a rarest class."""
+def _folds(y: np.ndarray, units: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+    """Whole units in folds, shared out among those with the same rarest class: at random, or without `rng` in order."""
     _, unit = np.unique(units, return_inverse=True)
-    if unit.max() + 1 < count:
+    if unit.max() + 1 < _FOLDS:
         unit = np.arange(len(y))
     rarest = np.full(unit.max() + 1, np.inf)
     np.minimum.at(rarest, unit, np.bincount(y)[y] + y / (y.max() + 1))
-    turn = np.lexsort((rng.random(len(rarest)), rarest)).argsort()
-    return turn[unit] % count == np.arange(count)[:, None]
+    if rng is None:
+        in_order = (pl.int_range(pl.len()) * _FOLDS // pl.len()).over("rarest")
+        fold = pl.DataFrame({"rarest": rarest}).select(in_order).to_series().to_numpy()
+    else:
+        fold = np.lexsort((rng.random(len(rarest)), rarest)).argsort() % _FOLDS
+    return fold[unit] == np.arange(_FOLDS)[:, None]
