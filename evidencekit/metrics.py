@@ -77,7 +77,9 @@ def score(truth: Truth, verdicts: np.ndarray, confidence: np.ndarray) -> Scores:
     binary = sides.T @ confusion @ sides
     false_alarms, detections = (float(row[1] / row.sum()) if row.any() else None for row in binary)
     hits, cases, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    rates = _ratio(np.stack([hits, hits, 2 * hits, confusion @ attacks]), np.stack([called, cases, cases + called, cases]))
+    rates = _ratio(
+        np.stack([hits, hits, 2 * hits, confusion @ attacks]), np.stack([called, cases, cases + called, cases])
+    )
     present = {answer.label: k for k, answer in enumerate(truth.answers) if cases[k] or called[k]}
     return Scores(
         accuracy=float(hits.sum() / cases.sum()),
@@ -88,7 +90,9 @@ def score(truth: Truth, verdicts: np.ndarray, confidence: np.ndarray) -> Scores:
         false_alarm_rate=false_alarms,
         calibration_error=calibration_error(confidence, verdicts == truth.classes, truth.weights),
         per_class={label: ClassScores(round(cases[k]), *rates[:, k].tolist()) for label, k in present.items()},
-        confusion={label: {other: round(confusion[k, j]) for other, j in present.items()} for label, k in present.items()},
+        confusion={
+            label: {other: round(confusion[k, j]) for other, j in present.items()} for label, k in present.items()
+        },
     )
 
 

@@ -25,10 +25,11 @@ class Preset:
     """Training prompts whose heatmaps the surrogate tree is fitted on."""
 
 
+DEMO_EPISODES = 96
 PRESETS = {
-    "cpu": Preset("distilbert/distilgpt2", 72, 400, 24, 1e-3, 16, 0.02, 4000, 500),
-    "quick": Preset("distilbert/distilgpt2", 48, 160, 16, 1e-3, 16, 0.01, 600, 250),
-    "gpu": Preset("Qwen/Qwen3-4B", 192, 1500, 24, 2e-4, 16, 0.25, 20000, 2000),
+    "cpu": Preset("distilbert/distilgpt2", 72, 400, 24, 3e-3, 32, 0.02, 4000, 500),
+    "quick": Preset("distilbert/distilgpt2", 48, 160, 16, 3e-3, 32, 0.01, 600, 250),
+    "gpu": Preset("Qwen/Qwen3-4B", 192, 1500, 24, 3e-4, 16, 0.25, 20000, 2000),
 }
 
 

@@ -105,7 +105,9 @@ class RunFolder:
     def require(self, stage: str) -> None:
         stages = self.stages()
         if "build" not in stages:
-            raise InputError(f"{self.path} is not a run folder; make one with `evidencekit run` or `evidencekit build`.")
+            raise InputError(
+                f"{self.path} is not a run folder; make one with `evidencekit run` or `evidencekit build`."
+            )
         if stage not in stages:
             raise InputError(f"{self.path} has no tuned model yet; run `evidencekit tune {self.path}` first.")
 

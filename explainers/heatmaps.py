@@ -60,4 +60,6 @@ def _read(model: Any, packed: Pack) -> list[TokenMaps]:
         output = forward(model, model.get_output_embeddings(), packed, [(0, -1)], output_hidden_states=True)
     layers["hidden norm"] = [state.float().norm(dim=-1)[packed.rows] for state in output.hidden_states[1:]]
     stacked = {signal: torch.stack(read, dim=1).cpu().numpy() for signal, read in layers.items() if read}
-    return [{signal: read[at][:, places] for signal, read in stacked.items()} for at, places in enumerate(packed.places)]
+    return [
+        {signal: read[at][:, places] for signal, read in stacked.items()} for at, places in enumerate(packed.places)
+    ]

@@ -81,7 +81,10 @@ def fit_tree(cases: Sequence[Heat], verdicts: Sequence[str], weights: np.ndarray
     thresholds = [0.0] * nodes.node_count
     for node in np.flatnonzero(nodes.children_left >= 0):
         column = x[:, nodes.feature[node]]
-        low, high = column[reached[:, nodes.children_left[node]]].max(), column[reached[:, nodes.children_right[node]]].min()
+        low, high = (
+            column[reached[:, nodes.children_left[node]]].max(),
+            column[reached[:, nodes.children_right[node]]].min(),
+        )
         # The stored threshold is the printed one: a round number well inside the gap between the two branches.
         thresholds[node] = roundest(float(low + (high - low) / 4), float(high - (high - low) / 4))
     return Tree(

@@ -29,7 +29,7 @@ def headline(verdict: Verdict) -> str:
 
 
 def _fact(item: Evidence) -> str:
-    usually = f" (usually {item.usual_reading})" if item.usual is not None and item.value != item.usual else ""
+    usually = f" (usually {item.usual_reading})" if item.value != item.usual else ""
     return f"{item.name} is {item.reading}{usually}"
 
 
@@ -65,4 +65,5 @@ def describe(
         lines.append(f"The surrogate tree agrees in {len(path)} step{'s' * (len(path) > 1)}{through}.")
     if verdict.review:
         lines.append(f"Needs review: {'; '.join(verdict.review[:_CITED])}.")
-    return "\n".join(lines)
+    # A line break inside a cell must not start a sentence of its own.
+    return "\n".join(" ".join(line.split()) for line in lines)

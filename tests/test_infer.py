@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 import pytest
-from evidencekit.qa_builders.prepare import prepare
 from polars.testing import assert_frame_equal
 
 from evidencekit.errors import InputError
+from evidencekit.qa_builders.prepare import prepare
 from evidencekit.tables.cells import read_all
 from evidencekit.tables.labels import guess_classes
 from evidencekit.tables.roles import role_of

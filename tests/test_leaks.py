@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from evidencekit.qa_builders.prepare import prepare
 
+from evidencekit.qa_builders.prepare import prepare
 from evidencekit.tables.spec import Label, Spec
 
 IDS = Path(__file__).parents[2] / "shared" / "data" / "ids"

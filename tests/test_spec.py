@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from evidencekit.qa_builders.prepare import prepare
 
 from evidencekit.errors import InputError
+from evidencekit.qa_builders.prepare import prepare
 from evidencekit.tables.labels import class_of
 from evidencekit.tables.spec import Label, Spec, load_spec
 from evidencekit.tables.splits import TEST

@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 import pytest
-from evidencekit.qa_builders.prepare import prepare
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evidencekit.errors import InputError
+from evidencekit.qa_builders.prepare import prepare
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Label, LabelClass, Spec
 from evidencekit.tables.splits import TEST, TRAIN, UNUSED, VALIDATION, split_rows

@@ -9,6 +9,7 @@ import typer
 
 import evidencekit
 from evidencekit.cli import printing
+from evidencekit.presets import DEMO_EPISODES
 
 app = typer.Typer(
     help="Explained intrusion verdicts for power grids, from your own tables and a local LLM.",
@@ -42,13 +43,18 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def demo(
     out: Out,
     seed: Seed = 0,
+    episodes: Annotated[int, typer.Option(metavar="N", help="Episodes to simulate.")] = DEMO_EPISODES,
     preset: Annotated[str, _PRESETS] = "quick",
     model: Model = None,
     steps: Steps = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Run the main job on a simulated microgrid."""
-    printing.result(evidencekit.demo(out, seed=seed, preset=preset, model=model, steps=steps, overwrite=overwrite))
+    printing.result(
+        evidencekit.demo(
+            out, seed=seed, episodes=episodes, preset=preset, model=model, steps=steps, overwrite=overwrite
+        )
+    )
 
 
 @app.command()
@@ -131,8 +137,7 @@ def tune(
     tuned = evidencekit.tune(
         run, preset=preset, model=model, steps=steps, false_alarm_rate=false_alarm_rate, overwrite=overwrite
     )
-    best = min(tuned.history, key=lambda check: check["brier"])
-    printing.say(f"{run} holds {tuned.preset.model}, tuned; its best step on validation was {best['step']:.0f}.")
+    printing.say(f"{run} holds {tuned.preset.model}, tuned for {tuned.kept_step} steps.")
 
 
 @app.command()

@@ -45,7 +45,10 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     aligns = [str.ljust if isinstance(value, str) else str.rjust for value in body[0]]
     for row in texts:
-        say("  " + "  ".join(align(text, width) for align, text, width in zip(aligns, row, widths, strict=True)).rstrip())
+        say(
+            "  "
+            + "  ".join(align(text, width) for align, text, width in zip(aligns, row, widths, strict=True)).rstrip()
+        )
     say("")
 
 

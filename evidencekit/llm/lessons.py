@@ -10,6 +10,11 @@ import polars as pl
 
 from evidencekit.cases import Decision, Statements
 
+_FLATTEN = 0.6
+"""A prompt that is 100 times as common is drawn 16 times as often."""
+_REVISION = 0.05
+"""Added to every error, so that lessons already learnt still come up."""
+
 
 @dataclass(frozen=True)
 class Lessons:
@@ -66,19 +71,13 @@ class Curriculum:
     """
 
     def __init__(self, mass: np.ndarray, seed: int) -> None:
-        import os
-
-        self._mass = mass ** float(os.environ.get("ALPHA", 0.6))
+        self._mass = mass**_FLATTEN
         self._error = np.full(len(mass), np.nan)
         self._unseen_error = 1.0
         self.rng = np.random.default_rng(seed)
 
     def draw(self, size: int) -> np.ndarray:
-        import os
-
-        chance = self._mass * (
-            np.where(np.isnan(self._error), self._unseen_error, self._error) + float(os.environ.get("EPS", 0.05))
-        )
+        chance = self._mass * (np.where(np.isnan(self._error), self._unseen_error, self._error) + _REVISION)
         return self.rng.choice(len(chance), min(size, len(chance)), replace=False, p=chance / chance.sum())
 
     def record(self, lessons: np.ndarray, errors: np.ndarray) -> None:

@@ -46,7 +46,9 @@ class Reasoner:
         new = [statements for statements in dict.fromkeys(cases) if statements not in self._scored]
         sequences = [tokens.ids for tokens in self.tokenizer.encode(new)]
         with progress_bar("Scoring", len(new)) as advance:
-            self._scored.update(zip(new, code_logits(self.model, self.tokenizer.codes, sequences, advance), strict=True))
+            self._scored.update(
+                zip(new, code_logits(self.model, self.tokenizer.codes, sequences, advance), strict=True)
+            )
         return np.array([self._scored[statements] for statements in cases]).reshape(-1, len(self.tokenizer.codes))
 
 

@@ -1,7 +1,5 @@
 """LoRA tuning through trl and peft, with loss on the answer only (equations 8 to 11)."""
 
-import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,22 +7,21 @@ from typing import Any
 import numpy as np
 import torch
 from datasets import Dataset
-from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from peft import LoraConfig, get_peft_model, set_peft_model_state_dict
 from peft.helpers import disable_input_dtype_casting
-from scipy.special import softmax
-from transformers import PrinterCallback, TrainerCallback, set_seed
+from transformers import PrinterCallback, set_seed
 from transformers.pytorch_utils import Conv1D
 from trl import SFTConfig, SFTTrainer
 
 from evidencekit.llm.lessons import Curriculum, Lessons
+from evidencekit.llm.optimizer import AdapterMuon
 from evidencekit.llm.packing import Ids, forward, pack
 from evidencekit.llm.scoring import Reasoner, code_logits
+from evidencekit.llm.stopping import EarlyStopping, brier_parts
 from evidencekit.llm.tokens import Tokenizer
 from evidencekit.presets import Preset
-from evidencekit.progress import log, progress_bar
+from evidencekit.progress import progress_bar
 
-_CHECKS = 8
-_PATIENCE = 3
 _CHECKED_PROMPTS = 200
 _REPORT_WEIGHT = 0.1
 
@@ -83,7 +80,7 @@ class _VerdictTrainer(SFTTrainer):
     codes: list[int]
 
     def compute_loss(self, model: Any, inputs: dict[str, Batch], *_: Any, **__: Any) -> torch.Tensor:
-        # Dropout is off: it costs a fifth of the time on a CPU, and these runs are too short to need it.
+        # Dropout is off, since these runs are too short to need it. Checkpointing works only in training mode.
         if not self.args.activation_checkpointing:
             model.eval()
         loss, errors = answer_loss(model, self.model, self.codes, inputs["batch"])
@@ -94,31 +91,10 @@ class _VerdictTrainer(SFTTrainer):
         """trl reports each run to the Hub. A security site's tuning is nobody else's business."""
 
 
-class _EarlyStopping(TrainerCallback):
-    """Keeps the adapter with the lowest Brier score on validation, and stops once that has stopped falling."""
-
-    def __init__(self, brier: Callable[[], float], advance: Callable[[int], None]) -> None:
-        self._brier, self._advance = brier, advance
-        self.history: list[dict[str, float]] = []
-        self.best: dict[str, torch.Tensor] = {}
-
-    def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
-        self._advance(1)
-        if state.global_step % max(10, args.max_steps // _CHECKS) and state.global_step < args.max_steps:
-            return
-        model.eval()
-        self.history.append({"step": state.global_step, "brier": self._brier()})
-        scores = [check["brier"] for check in self.history]
-        log.info("Step %d of %d: validation Brier score %.4f", state.global_step, args.max_steps, scores[-1])
-        if scores[-1] <= min(scores):
-            self.best = {name: weights.clone() for name, weights in get_peft_model_state_dict(model).items()}
-        control.should_training_stop |= len(scores) - 1 - int(np.argmin(scores)) >= _PATIENCE
-
-
 def tune_adapter(
     reasoner: Reasoner, train: Lessons, validation: Lessons, preset: Preset, seed: int
-) -> tuple[Any, list[dict[str, float]]]:
-    """The peft model with its best adapter, and the validation checks. The reasoner's model is changed in place."""
+) -> tuple[Any, EarlyStopping]:
+    """The peft model with the adapter that was kept, and the validation checks. The reasoner's model is changed in place."""
     set_seed(seed)
     tokenizer = reasoner.tokenizer
     if reasoner.model.device.type == "cpu":
@@ -136,17 +112,11 @@ def tune_adapter(
     statements, counts = validation.sample(_CHECKED_PROMPTS, seed)
     checked, weights = [tokens.ids for tokens in tokenizer.encode(statements)], counts * train.class_weights()
 
-    def brier() -> float:
-        p = softmax(code_logits(model, tokenizer.codes, checked), axis=1)
-        return float((weights * ((p**2).sum(axis=1, keepdims=True) - 2 * p + 1)).sum() / weights.sum())
+    def check() -> np.ndarray:
+        return brier_parts(code_logits(model, tokenizer.codes, checked), weights)
 
     on_gpu = model.device.type == "cuda"
-    params = [p for p in model.parameters() if p.requires_grad]
-    lr = float(os.environ.get("LR", preset.learning_rate))
-    if os.environ.get("OPT") == "muon":
-        optimizer = torch.optim.Muon(params, lr=lr, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
-    else:
-        optimizer = torch.optim.AdamW(params, lr=lr, weight_decay=0, betas=(0.9, 0.98), fused=True)
+    optimizer = AdapterMuon((adapter for adapter in model.parameters() if adapter.requires_grad), preset.learning_rate)
     with TemporaryDirectory(prefix="evidencekit-") as scratch, progress_bar("Tuning", preset.steps) as advance:
         settings = SFTConfig(
             output_dir=scratch,
@@ -167,7 +137,7 @@ def tune_adapter(
             disable_tqdm=True,
             seed=seed,
         )
-        stopping = _EarlyStopping(brier, advance)
+        stopping = EarlyStopping(check, advance)
         trainer = _VerdictTrainer(
             model=model,
             args=settings,
@@ -182,5 +152,5 @@ def tune_adapter(
         # Autocast sets the precision; peft would first copy every layer's input to float32.
         with disable_input_dtype_casting(model, active=settings.bf16):
             trainer.train()
-    set_peft_model_state_dict(model, stopping.best)
-    return model.eval(), stopping.history
+    set_peft_model_state_dict(model, stopping.kept)
+    return model.eval(), stopping

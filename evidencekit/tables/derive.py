@@ -67,7 +67,9 @@ DERIVATIONS = {
         LONG - 1,
         lambda x, _: x.rolling_max(LONG, min_samples=1),
     ),
-    "offset": Derivation("{0} offset", "this row less the entity's benign median", 0, lambda x, usual: _tidy(x - usual)),
+    "offset": Derivation(
+        "{0} offset", "this row less the entity's benign median", 0, lambda x, usual: _tidy(x - usual)
+    ),
     "per": Derivation(
         "{0} per packet",
         "the bytes of this row over its packets",

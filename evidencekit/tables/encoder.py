@@ -117,7 +117,9 @@ class Encoder:
             else:
                 members = [item for item in self.items if item.modality == key]
                 facts = {"id": f"{key}:typical", "name": f"all {key} evidence", "modality": key, "unit": ""}
-                facts |= dict.fromkeys(("value", "usual", "reading", "usual_reading"), "typical") | {"standing": "usual"}
+                facts |= dict.fromkeys(("value", "usual", "reading", "usual_reading"), "typical") | {
+                    "standing": "usual"
+                }
                 facts["source"] = source(members, "each chosen item is in its commonest benign band")
             evidence.append(Evidence(**facts, statement=statement, asset=" / ".join(location.values())))
             ablations.append(self.statements(benign))
@@ -147,6 +149,8 @@ def fit_encoder(rows: Rows, train: np.ndarray, units: np.ndarray, spec: Spec, se
             "No column is left that varies and does not give the label away; add measurements, or `keep` one."
         )
     values = [derived.filter(train) for derived in derive(rows, candidates, baseline)]
-    chosen = select(values, labels.filter(train).to_numpy(), units[train], not spec.group, max(4, spec.token_budget // 3), seed)
+    chosen = select(
+        values, labels.filter(train).to_numpy(), units[train], not spec.group, max(4, spec.token_budget // 3), seed
+    )
     items = [fit_item(candidates[at], values[at], benign[train], cuts, spec) for at, cuts in chosen.items()]
     return Encoder(items, candidates, baseline, fit_familiar(rows, train, spec), spec.token_budget)

@@ -12,7 +12,7 @@ from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Spec, matches
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST, UNUSED = 0, 1, 2, -1
 _SHARES = np.array([0.7, 0.15, 0.15])
-_SHARES_BESIDE_TEST_FILES = np.array([0.82, 0.18])
+_SHARES_BESIDE_TEST_FILES = np.array([0.88, 0.12])
 _BLOCKS = 20
 _RARE = 20
 """A class with fewer training rows than this is named as too rare to learn."""

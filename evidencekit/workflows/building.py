@@ -68,7 +68,6 @@ def build(
     files, tests = (_outside(folder, paths) for paths in (as_paths(data), as_paths(test)))
 
     def make(scratch: Path) -> None:
-        log.info("Reading %d file%s", len(files + tests), "s" * (len(files + tests) > 1))
         prepared = prepare(files, tests, given, benign, seed)
         check()
         side = prepared.split.side
@@ -80,7 +79,9 @@ def build(
         (scratch / "spec.toml").write_text(prepared.spec.to_toml(), encoding="utf-8")
         prepared.rows.to_frame().with_columns(side=pl.Series(side)).write_parquet(scratch / "rows.parquet")
         write_json(scratch / "encoder.json", encoder)
-        write_json(scratch / "build.json", Built(prepared.spec.model_dump(exclude_defaults=True), decision, seed, summary))
+        write_json(
+            scratch / "build.json", Built(prepared.spec.model_dump(exclude_defaults=True), decision, seed, summary)
+        )
 
     inputs = {
         "data": [[str(path), file_hash(path)] for path in files],
@@ -100,10 +101,16 @@ def _given_spec(spec: PathLike | Spec | None, label: str | None, group: str | No
     if label is not None:
         kept = given.label.model_dump(include={"skip"}, exclude_defaults=True) if given.label else {}
         given = given.but(label=Label(column=label, **kept))
-    return given.but(group=given.group if group is None else group, token_budget=given.token_budget or preset.token_budget)
+    return given.but(
+        group=given.group if group is None else group, token_budget=given.token_budget or preset.token_budget
+    )
 
 
 def _outside(folder: RunFolder, paths: list[Path]) -> list[Path]:
     """The files under `paths`, less the run's own: it may lie inside a folder of data."""
     own = folder.files()
-    return [file for file in (find_files(paths) if paths else []) if file in paths or not own & {*file.resolve().parents, file.resolve()}]
+    return [
+        file
+        for file in (find_files(paths) if paths else [])
+        if file in paths or not own & {*file.resolve().parents, file.resolve()}
+    ]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evidencekit.llm.calibration import check_budget
-from evidencekit.presets import Preset, find_preset
+from evidencekit.presets import DEMO_EPISODES, Preset, find_preset
 from evidencekit.progress import log
 from evidencekit.qa_builders.summary import Summary
 from evidencekit.runs import REPORT, RunFolder
@@ -21,8 +21,6 @@ from evidencekit.workflows.tuning import tune
 
 if TYPE_CHECKING:
     from evidencekit.explainers.explanation import Explanation
-
-DEMO_EPISODES = 96
 
 
 @dataclass(frozen=True)

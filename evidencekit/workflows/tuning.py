@@ -19,6 +19,7 @@ class Tuned:
     preset: Preset
     frame: Frame
     history: list[dict[str, float]]
+    kept_step: int
 
 
 def tune(
@@ -50,9 +51,11 @@ def tune(
 
         train, validation = (Lessons.read(path, built.decision) for path in splits)
         log.info("Tuning %s on %s distinct prompts", settings.model, f"{len(train.statements):,}")
-        adapted, history = tune_adapter(reasoner, train, validation, settings, built.seed)
+        adapted, stopping = tune_adapter(reasoner, train, validation, settings, built.seed)
         adapted.save_pretrained(scratch / "adapter", save_embedding_layers=False)
-        write_json(scratch / "tuning.json", Tuned(settings, reasoner.tokenizer.frame, history))
+        write_json(
+            scratch / "tuning.json", Tuned(settings, reasoner.tokenizer.frame, stopping.history, stopping.kept_step)
+        )
 
     def fit_calibration(scratch: Path) -> None:
         from evidencekit.llm.scoring import Reasoner

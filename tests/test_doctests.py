@@ -1,0 +1,23 @@
+"""The examples in docstrings."""
+
+import doctest
+import importlib
+
+import pytest
+
+MODULES = [
+    "explainers.words",
+    "prompt",
+    "readers.numbers",
+    "readers.times",
+    "tables.derive",
+    "tables.items",
+    "tables.roles",
+    "tables.selection",
+]
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_docstring_examples_hold(name):
+    failed, attempted = doctest.testmod(importlib.import_module(f"evidencekit.{name}"))
+    assert attempted and not failed

@@ -1,0 +1,96 @@
+"""Predicting and evaluating, as a program would."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from conftest import make_log
+from sklearn.metrics import f1_score
+
+import evidencekit
+from evidencekit import InputError
+from evidencekit.tables.spec import Label, Spec
+
+
+def saved(table, folder):
+    table.write_csv(folder / "new.csv")
+    return folder / "new.csv"
+
+
+def test_the_main_job_learns_and_names_the_leak(job):
+    assert job.evaluation.macro_f1 > 0.95 and job.evaluation.baselines["boosting"].macro_f1 > 0.95
+    assert job.evaluation.baselines["majority"].accuracy == pytest.approx(7 / 9)
+    assert {"src_ip", "time"} <= {leak.name for leak in job.summary.leaks} and not job.summary.no_signal
+
+
+def test_evaluate_scores_what_predict_says(detector, tmp_path):
+    table = make_log(seed=5).with_columns(label=pl.when(pl.col("episode") < 3).then(pl.lit("Flood")).otherwise("label"))
+    evaluation = evidencekit.evaluate(detector, saved(table, tmp_path))
+    verdicts = evidencekit.predict(detector, saved(table.drop("label").select(pl.all().name.to_uppercase()), tmp_path))
+    assert [verdict.row for verdict in verdicts] == list(range(1, 1081))
+    expected = f1_score(table["label"].str.to_lowercase(), [verdict.label for verdict in verdicts], average="macro")
+    assert evaluation.macro_f1 == pytest.approx(expected) and expected < 0.9
+
+
+def test_an_unfamiliar_row_needs_review_even_where_the_prompt_is_silent(detector, tmp_path):
+    table = (
+        make_log(seed=5).head(3).with_columns(noise=pl.Series([0.0, 900, 0]), mode=pl.Series(["local", "local", "x"]))
+    )
+    usual, wild, novel = evidencekit.predict(detector, saved(table, tmp_path))
+    assert not usual.needs_review
+    assert "noise is far outside its range in training" in wild.review
+    assert "mode has a value not seen in training" in novel.review
+
+
+def test_a_new_label_counts_as_a_class_that_was_never_trained_on(detector, tmp_path):
+    table = make_log(seed=5).with_columns(pl.col("label").replace("flood", "worm"))
+    worm = evidencekit.evaluate(detector, saved(table, tmp_path)).per_class["worm"]
+    assert (worm.cases, worm.recall, worm.called_attack) == (120, 0, 1)
+
+
+def test_a_held_out_type_is_tested_and_never_answered(log_file, small, tmp_path):
+    job = evidencekit.run(log_file, tmp_path, spec=Spec(label=Label(column="label"), holdout=["spoof"]), preset=small)
+    assert job.summary.counts["spoof"] == {"train": 0, "validation": 0, "test": 120}
+    assert job.evaluation.per_class["spoof"].recall == 0 and "spoof" not in job.explanations[0].verdict.probabilities
+
+
+def test_a_table_of_noise_is_called_so_and_every_verdict_needs_review(small, tmp_path):
+    path = saved(make_log().drop("packets", "voltage [V]", "mode", "relay", "time"), tmp_path)
+    job = evidencekit.run(path, tmp_path / "run", label="label", preset=small, steps=10)
+    assert "carry no signal" in job.summary.no_signal and "carry no signal" in job.report.read_text(encoding="utf-8")
+    assert job.evaluation.needs_review == 1
+
+
+def test_the_budget_is_kept_by_the_run_and_cuts_false_alarms(small, tmp_path):
+    # One row in three of those that look like floods is harmless.
+    harmless = (pl.col("label") == "flood") & pl.Series(np.random.default_rng(0).random(1080) < 0.3)
+    path = saved(make_log().with_columns(label=pl.when(harmless).then(pl.lit("normal")).otherwise("label")), tmp_path)
+    run = tmp_path / "run"
+    assert evidencekit.run(path, run, label="label", preset=small).evaluation.false_alarm_rate > 0.02
+    evidencekit.tune(run, false_alarm_rate=0.001)
+    held = evidencekit.evaluate(run)
+    assert held.false_alarm_budget == 0.001 and held.false_alarm_rate < 0.01
+    alarms = [sum(v.attack for v in evidencekit.predict(run, path, false_alarm_rate=rate)) for rate in (None, 0.5)]
+    assert 0 < alarms[0] < alarms[1]
+
+
+def test_a_sampled_evaluation_says_so(job, tmp_path):
+    detector = evidencekit.Detector(shutil.copytree(job.report.parent, tmp_path / "run"))
+    detector.tuned = replace(detector.tuned, preset=replace(detector.tuned.preset, scored=2))
+    sampled, full = (evidencekit.evaluate(detector, false_alarm_rate=0.5, full=full) for full in (False, True))
+    assert sampled.scored_cases < sampled.cases == full.scored_cases and "weighted sample" in sampled.notes[0]
+
+
+def test_cases_are_found_by_id_and_by_row(detector, log_file):
+    by_id, by_row = evidencekit.explain(detector, cases=[f"{log_file}:31"]), evidencekit.explain(detector, rows=[31])
+    assert by_id[0].case == by_row[0].case == evidencekit.explain(detector, log_file, rows=[31])[0].case
+    with pytest.raises(InputError, match=r"no case .*:1081"):
+        evidencekit.explain(detector, log_file, rows=[1081])
+
+
+def test_a_report_never_replaces_a_table(detector, tmp_path):
+    path = saved(make_log(), tmp_path)
+    with pytest.raises(InputError, match="is not a page"):
+        evidencekit.explain(detector, path, report=path)
