@@ -31,7 +31,7 @@ class ClassScores:
     recall: float
     f1: float
     called_attack: float
-    """The share of the class's cases that got any attack verdict. For a type never trained on, this is its detection."""
+    """The share of the class that got any attack verdict. For a type never trained on, this is its detection."""
 
 
 @dataclass(frozen=True)

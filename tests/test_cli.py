@@ -73,7 +73,7 @@ def test_the_stages_one_by_one_print_the_promised_fields(cli, log_file, small, t
     ("change", "options", "cause"),
     [
         (lambda text: text, ["--label", "lable"], "no column 'lable'"),
-        (lambda text: text.replace("flood", "normal").replace("spoof", "normal"), ["--label", "label"], "needs two"),
+        (lambda text: text.replace("flood", "normal").replace("spoof", "normal"), ["--label", "label"], "one class"),
         (lambda text: "", ["--label", "label"], "is empty"),
         (lambda text: text[:-30], ["--label", "label"], "cut off"),
         (lambda text: text, [], "--label"),

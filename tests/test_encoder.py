@@ -33,11 +33,15 @@ def fitted(table, folder):
 def everything(tmp_path_factory):
     """Rows, and an encoder that says every candidate feature, so that each derivation is exercised."""
     at = pl.int_range(pl.len())
-    table = make_log().with_columns(
-        state=at.over("relay") // 9,
-        command=pl.format("c{}", (at.over("relay") // 12 + at % 3) % 4),
-        bytes=pl.col("packets") * (60 + at % 7),
-        flows=pl.col("noise") + at % 3,
+    table = (
+        make_log()
+        .drop("src_ip")
+        .with_columns(
+            state=at.over("relay") // 9,
+            command=pl.format("c{}", (at.over("relay") // 12 + at % 3) % 4),
+            bytes=pl.col("packets") * (60 + at % 7),
+            flows=pl.col("noise") + at % 3,
+        )
     )
     prepared, encoder = fitted(table, tmp_path_factory.mktemp("log"))
     benign = (prepared.rows.about["label"] == "normal").to_numpy()

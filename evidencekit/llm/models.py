@@ -56,11 +56,7 @@ def _dtype(tuning: bool) -> torch.dtype:
     if torch.cuda.is_available():
         halved = torch.cuda.is_bf16_supported()
     else:
-        halved = (
-            tuning
-            and any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
-            and not __import__("os").environ.get("FP32")
-        )
+        halved = tuning and any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
     return torch.bfloat16 if halved else torch.float32
 
 

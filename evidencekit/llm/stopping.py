@@ -17,7 +17,7 @@ _PERFECT = 1e-3
 
 
 def brier_parts(logits: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each prompt's part of the Brier score, at the best of a few temperatures: calibration will mend overconfidence."""
+    """Each prompt's part of the Brier score, at the best of a few temperatures: calibration mends overconfidence."""
     tempered = (softmax(logits * scale, axis=1) for scale in (1, 0.7, 0.5, 0.35))
     parts = ((weights * ((p**2).sum(axis=1, keepdims=True) - 2 * p + 1)).sum(axis=1) for p in tempered)
     return min(parts, key=np.sum) / weights.sum()

@@ -94,7 +94,7 @@ class _VerdictTrainer(SFTTrainer):
 def tune_adapter(
     reasoner: Reasoner, train: Lessons, validation: Lessons, preset: Preset, seed: int
 ) -> tuple[Any, EarlyStopping]:
-    """The peft model with the adapter that was kept, and the validation checks. The reasoner's model is changed in place."""
+    """The peft model with the kept adapter, and the validation checks. The reasoner's model is changed in place."""
     set_seed(seed)
     tokenizer = reasoner.tokenizer
     if reasoner.model.device.type == "cpu":

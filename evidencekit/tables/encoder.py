@@ -149,8 +149,9 @@ def fit_encoder(rows: Rows, train: np.ndarray, units: np.ndarray, spec: Spec, se
             "No column is left that varies and does not give the label away; add measurements, or `keep` one."
         )
     values = [derived.filter(train) for derived in derive(rows, candidates, baseline)]
-    chosen = select(
-        values, labels.filter(train).to_numpy(), units[train], not spec.group, max(4, spec.token_budget // 3), seed
-    )
+    raw = {feature.columns: at for at, feature in enumerate(candidates) if feature.derivation == "value"}
+    plainest = [raw.get(feature.columns, at) for at, feature in enumerate(candidates)]
+    most = max(4, spec.token_budget // 3)
+    chosen = select(values, plainest, labels.filter(train).to_numpy(), units[train], not spec.group, most, seed)
     items = [fit_item(candidates[at], values[at], benign[train], cuts, spec) for at, cuts in chosen.items()]
     return Encoder(items, candidates, baseline, fit_familiar(rows, train, spec), spec.token_budget)

@@ -35,6 +35,8 @@ class _Problem:
     x: np.ndarray
     """A column for each numeric feature, holding how many of its cuts lie below the value, and one for each level."""
     owner: np.ndarray
+    plain: Sequence[int]
+    """For each feature, the one that is its column as read. That wins a near tie, being easier to check."""
     y: np.ndarray
     weight: np.ndarray
     held: np.ndarray
@@ -166,6 +168,9 @@ def _choose_features(problem: _Problem, most: int) -> list[int]:
             refused[nominees] += 1
             trials = {f: _fit(problem, _columns(problem, [*chosen, f]), fit.scores, 3).gain_over(fit) for f in nominees}
             best = max(trials, key=trials.__getitem__)
+            if (plain := problem.plain[best]) not in (best, *chosen):
+                gain = _fit(problem, _columns(problem, [*chosen, plain]), fit.scores, 3).gain_over(fit)
+                best = plain if gain >= 0.98 * trials[best] > 0 else best
             refit = _fit(problem, _columns(problem, [*chosen, best]), prior.scores, 12)
             if not chosen or refit.gain_over(fit) > _WORTH_FEATURE * prior.loss:
                 chosen, fit, misses = [*chosen, best], refit, 0
@@ -213,7 +218,13 @@ def _banded(
 
 
 def select(
-    features: Sequence[pl.Series], labels: np.ndarray, units: np.ndarray, ordered: bool, most: int, seed: int
+    features: Sequence[pl.Series],
+    plain: Sequence[int],
+    labels: np.ndarray,
+    units: np.ndarray,
+    ordered: bool,
+    most: int,
+    seed: int,
 ) -> dict[int, list[float]]:
     """The chosen features by position, most useful first, each with its cuts (none for a category).
 
@@ -245,6 +256,7 @@ def select(
     problem = _Problem(
         np.array(columns, dtype=np.float32).T,
         np.array(owner),
+        plain,
         np.eye(len(counts))[y],
         (mass / taken)[y] * len(y),
         _folds(y, units[sample], None if ordered else rng),

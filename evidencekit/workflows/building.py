@@ -108,9 +108,5 @@ def _given_spec(spec: PathLike | Spec | None, label: str | None, group: str | No
 
 def _outside(folder: RunFolder, paths: list[Path]) -> list[Path]:
     """The files under `paths`, less the run's own: it may lie inside a folder of data."""
-    own = folder.files()
-    return [
-        file
-        for file in (find_files(paths) if paths else [])
-        if file in paths or not own & {*file.resolve().parents, file.resolve()}
-    ]
+    own, files = folder.files(), find_files(paths) if paths else []
+    return [file for file in files if file in paths or own.isdisjoint([file.resolve(), *file.resolve().parents])]

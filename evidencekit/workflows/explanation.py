@@ -102,7 +102,7 @@ def _surest(detector: Detector, encoded: Encoded, pool: np.ndarray, top: int, bu
 
 
 def surrogate(detector: Detector) -> Surrogate:
-    """The run's tree. It is fitted on training prompts the first time that it is wanted, and checked on test prompts."""
+    """The run's tree. It is fitted on training prompts when first wanted, and checked on test prompts."""
 
     def fit(scratch: Path) -> None:
         most = detector.tuned.preset.mapped
