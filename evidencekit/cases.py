@@ -42,6 +42,11 @@ class Evidence:
     asset: str
     source: Source
 
+    @property
+    def typical(self) -> bool:
+        """Whether this is the item that stands for a modality with nothing to report."""
+        return self.id == f"{self.modality}:typical"
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -78,6 +83,8 @@ class Case:
     location: dict[str, str]
     evidence: tuple[Evidence, ...]
     ablations: tuple[Statements, ...]
+    unsaid: tuple[str, ...]
+    """Columns outside their benign range that no item of evidence comes from."""
 
     @property
     def statements(self) -> Statements:

@@ -88,5 +88,6 @@ def heat_features(heatmaps: Mapping[str, Heatmap], evidence: Sequence[Evidence])
             if signal != "attention":  # Attention adds up to one, so its mean only says how long the prompt is.
                 features[HeatFeature(*where, "", "the whole prompt", "")] = float(heatmap.tokens[layers].mean())
             for item, heat in zip(evidence, heatmap.reconstructed[layers].mean(axis=0).tolist(), strict=True):
-                features[HeatFeature(*where, item.id, item.name, item.modality)] = heat
+                name = f'the words "{item.statement}"' if item.typical else item.name
+                features[HeatFeature(*where, item.id, name, item.modality)] = heat
     return features

@@ -40,7 +40,7 @@ class Explanation:
 
     @property
     def text(self) -> str:
-        return describe(self.verdict, self.case.location, self.evidence, self.path, self.path_label)
+        return describe(self.verdict, self.case, self.evidence, self.path, self.path_label)
 
     def to_json(self) -> dict[str, Any]:
         signal, heatmap = next(iter(self.heatmaps.items()))

@@ -68,7 +68,7 @@ def _step(feature: HeatFeature, heat: float | None, threshold: float) -> Step:
     shown = next(text for digits in range(3, 18) if (float(text := f"{value:.{digits}g}") <= threshold) == below)
     operator = "<=" if below else ">"
     text = f"{feature} is {shown} {operator} {threshold!r}".removesuffix(".0")
-    text += " (the prompt does not mention it)" if heat is None else ""
+    text += " (not in this prompt)" if heat is None else ""
     return Step(str(feature), feature.evidence or None, feature.modality or None, value, operator, threshold, text)
 
 

@@ -1,8 +1,8 @@
 """An explanation in sentences. Each is filled in from a measured value, so none can be invented."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from evidencekit.cases import Evidence, Verdict
+from evidencekit.cases import Case, Evidence, Verdict
 
 from .surrogate import Step
 
@@ -35,25 +35,28 @@ def _fact(item: Evidence) -> str:
 
 def describe(
     verdict: Verdict,
-    location: Mapping[str, str],
+    case: Case,
     evidence: Sequence[tuple[Evidence, float]],
     path: Sequence[Step],
     path_label: str,
 ) -> str:
     """`evidence` is most important first."""
     lines = [headline(verdict)]
-    if location:
-        lines.append(f"Where: {', '.join(f'{column} {value}' for column, value in location.items())}.")
+    if case.location:
+        lines.append(f"Where: {', '.join(f'{column} {value}' for column, value in case.location.items())}.")
     supporting = [_fact(item) for item, fall in evidence[:_CITED] if fall >= _SLIGHT]
-    typical = [item.modality for item, _ in evidence if item.id == f"{item.modality}:typical"]
+    typical = [item.modality for item, _ in evidence if item.typical]
     if supporting:
         lines.append(f"Why: {'; '.join(supporting)}.")
     elif verdict.answer.kind != "benign":
         lines.append("Why: no single item adds much to the odds of this verdict.")
     if typical:
-        lines.append(f"Nothing stands out in: {', '.join(typical)}.")
+        lines.append(f"The prompt reports as typical: {', '.join(typical)}.")
     if against := [_fact(item) for item, fall in evidence[::-1][:_CITED] if fall <= -_SLIGHT]:
         lines.append(f"Against: {'; '.join(against)}.")
+    if case.unsaid:
+        more = f" and {len(case.unsaid) - _CITED} more" if len(case.unsaid) > _CITED else ""
+        lines.append(f"Outside their benign range but not in the prompt: {', '.join(case.unsaid[:_CITED])}{more}.")
     others = {label: share for label, share in verdict.probabilities.items() if label != verdict.label}
     rival = max(others, key=others.__getitem__)
     lines.append(f"Nearest other answer: {rival}, {percent(others[rival])}.")

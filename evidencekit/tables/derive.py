@@ -18,6 +18,7 @@ RECENT, SHORT, LONG = 4, 8, 128
 _WIDE = 150  # Past this many numeric columns, each gets a step but no other history.
 _SLOW = 0.2  # A column that changes on a smaller share of rows than this holds a state.
 _MOST_PAIRS = 16
+_MOST_PEERS = 32
 _STREAM = ["source", "group", "entity"]
 
 
@@ -78,6 +79,9 @@ DERIVATIONS = {
         "count",
     ),
     "odd": Derivation("{0} odd", "not the entity's commonest benign value", 0, lambda x, usual: x != usual, "flag"),
+    "peers": Derivation(
+        "{0} odd elsewhere", "how many other entities were odd on their latest row", 1, lambda n, _: n, "count"
+    ),
     "changed": Derivation("{0} changed", "differs from the entity's last row", 1, lambda x, _: _changed(x), "flag"),
     "changes": Derivation(
         "{0} changes", f"changes in the entity's last {SHORT} rows", SHORT, lambda x, _: _count(_changed(x)), "count"
@@ -97,6 +101,7 @@ DERIVATIONS = {
     "abnormal": Derivation(
         "{0} abnormal", "how many of these are outside their benign range", 0, lambda n, _: n, "count"
     ),
+    "largest": Derivation("{0} largest", "the highest of these", 0, lambda n, _: n),
     "gap": Derivation("gap", "time since the entity's last row", 1, lambda t, _: t.diff().round(6)),
     "shortest_gap": Derivation(
         "shortest gap",
@@ -138,8 +143,32 @@ class Feature:
 
 def history_order(rows: Rows) -> pl.DataFrame:
     """Each row's `index` and `stream`, sorted so that a stream (an entity in one file and group) is in time order."""
+    order = arrival_order(rows).sort(_STREAM, maintain_order=True)
+    return order.select("index", stream=pl.struct(_STREAM).rle_id())
+
+
+def arrival_order(rows: Rows) -> pl.DataFrame:
+    """`rows.about` with each row's `index`, in the order in which the rows of one file and group happened."""
     order = rows.about.with_row_index("index").with_columns(pl.col("time").forward_fill().over("source"))
-    return order.sort([*_STREAM, "time", "index"]).select("index", stream=pl.struct(_STREAM).rle_id())
+    return order.sort("source", "group", "time", "index")
+
+
+def _odd_peers(rows: Rows, odd: pl.Series) -> pl.Series:
+    order = arrival_order(rows)
+    own = pl.col("odd")
+    turns = order.with_columns(odd=odd[order["index"]].cast(pl.Int32))
+    turns = turns.with_columns(turn=own - own.shift(fill_value=0).over(_STREAM))
+    return turns.select(pl.col("turn").cum_sum().over("source", "group") - own).to_series()[order["index"].arg_sort()]
+
+
+def families(rows: Rows, spec: Spec) -> dict[str, tuple[str, ...]]:
+    """The modalities whose numbers, three or more, all have one unit."""
+    members: dict[str, list[str]] = {}
+    for name in rows.values:
+        if spec.columns[name].type == "number":
+            members.setdefault(str(spec.columns[name].modality), []).append(name)
+    units = {modality: {spec.columns[name].unit for name in names} for modality, names in members.items()}
+    return {m: tuple(names) for m, names in members.items() if len(names) >= 3 and len(units[m]) == 1 and all(units[m])}
 
 
 def derive(rows: Rows, features: Sequence[Feature], benign: Benign | None = None) -> list[pl.Series]:
@@ -155,6 +184,10 @@ def derive(rows: Rows, features: Sequence[Feature], benign: Benign | None = None
             other = benign.of_entity(rows, first)
         elif benign and feature.derivation in TALLIES:
             x = benign.count_outside(rows, feature.columns, feature.derivation)
+        elif benign and feature.derivation == "peers":
+            x = other = _odd_peers(rows, (x != benign.of_entity(rows, first)).fill_null(False))
+        elif feature.derivation == "largest":
+            x = pl.DataFrame({name: rows.values[name] for name in feature.columns}).max_horizontal()
         formula = feature.rule.formula(pl.col("x"), pl.col("other"))
         inputs = pl.DataFrame({"x": x, "other": other})
         if feature.rule.reach:
@@ -188,6 +221,9 @@ def candidate_features(rows: Rows, train: np.ndarray, spec: Spec, benign: Benign
     for modality in dict.fromkeys(str(spec.columns[name].modality) for name in typed["number"]):
         members = tuple(n for n in typed["number"] if spec.columns[n].modality == modality and n in benign.limits)
         found += [Feature(how, members, modality) for how in TALLIES if len(members) >= 3]
+    found += [Feature("largest", members, modality) for modality, members in families(rows, spec).items()]
+    if spec.time and rows.about["entity"].filter(train).n_unique() <= _MOST_PEERS:
+        found += [Feature("peers", (name,)) for name in typed["category"] if name in benign.by_entity]
     if spec.time or spec.entity:
         # A long memory is a fingerprint of its entity and its sitting, so it is allowed only where they are.
         lasting = ("peak",) if spec.entity and not any(map(spec.leaves_out, spec.entity + (spec.time or []))) else ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,12 +14,14 @@ from evidencekit.cases import Case, Evidence, Source, Statements
 from evidencekit.errors import InputError
 from evidencekit.prompt import estimate_tokens, plain
 from evidencekit.tables.benign import Benign, fit_benign
-from evidencekit.tables.derive import Feature, candidate_features, derive, history_order
+from evidencekit.tables.derive import Feature, arrival_order, candidate_features, derive, families, history_order
 from evidencekit.tables.familiar import Familiar, fit_familiar
 from evidencekit.tables.items import Item, fit_item
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.selection import select
 from evidencekit.tables.spec import Spec
+
+_CROWD = 8
 
 
 @dataclass(frozen=True)
@@ -85,15 +87,46 @@ class Encoder:
     def statements(self, pattern: Sequence[int] | np.ndarray) -> Statements:
         return tuple(statement for _, statement in self.said(list(pattern))[0])
 
+    def doubts(self, encoded: Encoded, index: np.ndarray) -> dict[int, list[str]]:
+        """Why a person should look at a row whatever the verdict, by its position in `index`."""
+        reasons = self.familiar.departures(encoded.rows.take(index))
+        order = history_order(encoded.rows)
+        first = np.isin(index, order["index"].filter(order["stream"].is_first_distinct()))
+        for item, values in zip(self.items, encoded.values, strict=True):
+            # A prompt is silent on what cannot be worked out, and the model takes silence for typical.
+            if item.feature.derivation not in ("value", "per"):
+                unknown = values[index].is_null().to_numpy() | (first & (item.feature.rule.reach > 0))
+                for at in np.flatnonzero(unknown).tolist():
+                    reasons.setdefault(at, []).append(
+                        f"{item.name} lacks the earlier rows or the baseline that it needs"
+                    )
+        return reasons
+
     def cases(self, encoded: Encoded, index: Sequence[int] | np.ndarray) -> list[Case]:
         """The rows at `index` in full, each item with its value and the cells that it comes from."""
         order = history_order(encoded.rows)
         streams, place = order["stream"].to_numpy(), order["index"].arg_sort().to_numpy()
         numbers = encoded.rows.about["row"].to_numpy()[order["index"].to_numpy()]
         starts = np.searchsorted(streams, streams)
-        return [self._case(encoded, int(at), numbers[starts[place[at]] : place[at] + 1]) for at in index]
+        arrivals = (
+            arrival_order(encoded.rows) if any(item.feature.derivation == "peers" for item in self.items) else None
+        )
+        taken = encoded.rows.take(np.asarray(index))
+        outside = {name: self.benign.count_outside(taken, [name], "abnormal").to_numpy() for name in self.benign.limits}
+        return [
+            self._case(
+                encoded,
+                int(at),
+                numbers[starts[place[at]] : place[at] + 1],
+                arrivals,
+                [name for name, flags in outside.items() if flags[position]],
+            )
+            for position, at in enumerate(index)
+        ]
 
-    def _case(self, encoded: Encoded, at: int, history: np.ndarray) -> Case:
+    def _case(
+        self, encoded: Encoded, at: int, history: np.ndarray, arrivals: pl.DataFrame | None, outside: list[str]
+    ) -> Case:
         about = encoded.rows.about.row(at, named=True)
         location = {name: cells[at] for name, cells in encoded.rows.places.items() if cells[at] is not None}
         pattern = encoded.patterns[encoded.pattern[at]].tolist()
@@ -114,25 +147,49 @@ class Encoder:
                 facts |= {"value": item.shown(value), "usual": item.shown(item.usual), "standing": item.standing(value)}
                 facts |= {"reading": item.reading(value), "usual_reading": item.reading(item.usual)}
                 facts["source"] = source([item], item.feature.rule.words)
+                if arrivals is not None and item.feature.derivation == "peers":
+                    facts["source"] = replace(facts["source"], rows=_latest_rows(arrivals, at))
             else:
                 members = [item for item in self.items if item.modality == key]
-                facts = {"id": f"{key}:typical", "name": f"all {key} evidence", "modality": key, "unit": ""}
+                facts = {"id": f"{key}:typical", "name": f"chosen {key} evidence", "modality": key, "unit": ""}
                 facts |= dict.fromkeys(("value", "usual", "reading", "usual_reading"), "typical") | {
                     "standing": "usual"
                 }
                 facts["source"] = source(members, "each chosen item is in its commonest benign band")
             evidence.append(Evidence(**facts, statement=statement, asset=" / ".join(location.values())))
             ablations.append(self.statements(benign))
+        shown = {column for item in evidence if not item.typical for column in item.source.columns}
+        unsaid = tuple(name for name in outside if name not in shown)
         case_id = f"{about['source']}:{about['row']}"
-        return Case(case_id, about["source"], about["row"], about["time"], location, tuple(evidence), tuple(ablations))
+        return Case(
+            case_id, about["source"], about["row"], about["time"], location, tuple(evidence), tuple(ablations), unsaid
+        )
 
 
 def _all_typical(modality: str) -> str:
     return f"{plain(modality)} typical"
 
 
+def _latest_rows(arrivals: pl.DataFrame, at: int) -> tuple[int, ...]:
+    """The latest row of each entity in the file and group of row `at`, up to that row."""
+    before = arrivals.head((arrivals["index"] == at).arg_true()[0] + 1)
+    same = before.filter(source=before["source"][-1], group=before["group"][-1])
+    return tuple(same.unique("entity", keep="last", maintain_order=True)["row"])
+
+
 def _joined(history: Rows | None, rows: Rows) -> Rows:
     return rows if history is None else Rows.from_frame(pl.concat([history.to_frame(), rows.to_frame()]))
+
+
+def _suspects(candidates: Sequence[Feature], rows: Rows, spec: Spec) -> list[bool]:
+    """The features that fit training runs too easily.
+
+    One of many like columns says where an event happened to strike, and a counter's level says when.
+    """
+    many = {name for members in families(rows, spec).values() if len(members) >= _CROWD for name in members}
+    counters = {name for name, column in spec.columns.items() if column.type == "counter"}
+    levels = {Feature(how, (name,)) for name in counters for how in ("value", "offset")}
+    return [feature in levels or (not feature.modality and feature.columns[0] in many) for feature in candidates]
 
 
 def fit_encoder(rows: Rows, train: np.ndarray, units: np.ndarray, spec: Spec, seed: int) -> Encoder:
@@ -151,7 +208,10 @@ def fit_encoder(rows: Rows, train: np.ndarray, units: np.ndarray, spec: Spec, se
     values = [derived.filter(train) for derived in derive(rows, candidates, baseline)]
     raw = {feature.columns: at for at, feature in enumerate(candidates) if feature.derivation == "value"}
     plainest = [raw.get(feature.columns, at) for at, feature in enumerate(candidates)]
+    suspect = _suspects(candidates, rows, spec)
     most = max(4, spec.token_budget // 3)
-    chosen = select(values, plainest, labels.filter(train).to_numpy(), units[train], not spec.group, most, seed)
+    chosen = select(
+        values, plainest, suspect, labels.filter(train).to_numpy(), units[train], not spec.group, most, seed
+    )
     items = [fit_item(candidates[at], values[at], benign[train], cuts, spec) for at, cuts in chosen.items()]
     return Encoder(items, candidates, baseline, fit_familiar(rows, train, spec), spec.token_budget)

@@ -8,6 +8,7 @@ So a copy of a chosen feature seldom joins, nor does one that only helps to memo
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from math import ceil, floor, log10
 
@@ -28,6 +29,8 @@ _MOST_CUTS = 6
 """For each chosen feature, on average. Every band is a word that the model has to learn."""
 _WORTH_FEATURE, _WORTH_CUTS = 0.0002, 0.002
 """The fall in loss, as a share of the prior's, that another feature or a finer banding must bring."""
+_WORTH_SUSPECT = 0.01
+"""The same for a suspect feature. These are offered last, and must do far more."""
 
 
 @dataclass(frozen=True)
@@ -152,34 +155,40 @@ def _merit(problem: _Problem, fit: _Fit, pool: np.ndarray, seed: int, trees: int
     return merit
 
 
-def _choose_features(problem: _Problem, most: int) -> list[int]:
-    everything = pool = np.unique(problem.owner)
+def _choose_features(problem: _Problem, suspect: np.ndarray, most: int) -> list[int]:
+    everything, chosen = np.unique(problem.owner), list[int]()
     fit = prior = _prior(problem)
-    chosen: list[int] = []
-    refused = np.zeros(everything.max() + 1)
-    misses = 0
+    rounds = [(everything[~suspect[everything]], _WORTH_FEATURE), (everything[suspect[everything]], _WORTH_SUSPECT)]
     with progress_bar("Choosing evidence", most) as advance:
-        for turn in range(2 * most):
-            seed = problem.seed + 8 * turn
-            if len(everything) > _SHORTLIST and turn % 4 == 0:
-                pool = np.union1d(np.argsort(-_merit(problem, fit, everything, seed, 4))[:_SHORTLIST], chosen)
-            merit = _merit(problem, fit, pool, seed + 4, 2) / 2**refused
-            nominees = [int(f) for f in np.argsort(-merit, kind="stable") if f in pool and f not in chosen][:_NOMINEES]
-            refused[nominees] += 1
-            trials = {f: _fit(problem, _columns(problem, [*chosen, f]), fit.scores, 3).gain_over(fit) for f in nominees}
-            best = max(trials, key=trials.__getitem__)
-            if (plain := problem.plain[best]) not in (best, *chosen):
-                gain = _fit(problem, _columns(problem, [*chosen, plain]), fit.scores, 3).gain_over(fit)
-                best = plain if gain >= 0.98 * trials[best] > 0 else best
-            refit = _fit(problem, _columns(problem, [*chosen, best]), prior.scores, 12)
-            if not chosen or refit.gain_over(fit) > _WORTH_FEATURE * prior.loss:
-                chosen, fit, misses = [*chosen, best], refit, 0
-                advance(1)
-            else:
-                refused[best], misses = refused[best] + 3, misses + 1
-            if misses > _PATIENCE or len(chosen) == min(most, len(everything)):
-                break
+        for offered, worth in rounds:
+            pool, refused, misses, turn = offered, np.zeros(len(suspect)), 0, 0
+            while misses <= _PATIENCE and len(chosen) < most and not set(offered) <= set(chosen):
+                seed = problem.seed + 8 * turn
+                if len(offered) > _SHORTLIST and turn % 4 == 0:
+                    pool = np.argsort(-_merit(problem, fit, offered, seed, 4))[:_SHORTLIST]
+                merit = _merit(problem, fit, np.union1d(pool, chosen), seed + 4, 2) / 2**refused
+                ranked = np.argsort(-merit, kind="stable").tolist()
+                nominees = [f for f in ranked if f in offered and f not in chosen][:_NOMINEES]
+                best = _best_nominee(problem, fit, chosen, nominees)
+                refit = _fit(problem, _columns(problem, [*chosen, best]), prior.scores, 12)
+                refused[nominees] += 1
+                turn += 1
+                if not chosen or refit.gain_over(fit) > worth * prior.loss:
+                    chosen, fit, misses = [*chosen, best], refit, 0
+                    advance(1)
+                else:
+                    refused[best], misses = refused[best] + 3, misses + 1
     return chosen
+
+
+def _best_nominee(problem: _Problem, fit: _Fit, chosen: Sequence[int], nominees: Sequence[int]) -> int:
+    @cache
+    def gain(feature: int) -> float:
+        return _fit(problem, _columns(problem, [*chosen, feature]), fit.scores, 3).gain_over(fit)
+
+    best = max(nominees, key=gain)
+    plain = problem.plain[best]
+    return plain if plain not in chosen and gain(plain) >= 0.98 * gain(best) > 0 else best
 
 
 def _columns(problem: _Problem, features: Sequence[int]) -> np.ndarray:
@@ -220,6 +229,7 @@ def _banded(
 def select(
     features: Sequence[pl.Series],
     plain: Sequence[int],
+    suspect: Sequence[bool],
     labels: np.ndarray,
     units: np.ndarray,
     ordered: bool,
@@ -262,7 +272,7 @@ def select(
         _folds(y, units[sample], None if ordered else rng),
         seed,
     )
-    chosen = _choose_features(problem, most)
+    chosen = _choose_features(problem, np.array(suspect), most)
     kept = _choose_cuts(problem, chosen)
     bands = {
         position: sorted(
