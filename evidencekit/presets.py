@@ -33,6 +33,11 @@ PRESETS = {
 }
 
 
+def model_name(model: str | PathLike[str]) -> str:
+    """A hub name as it is, and a folder in full: a run must find its model from any working folder."""
+    return str(Path(model).resolve()) if Path(model).is_dir() else str(model)
+
+
 def find_preset(preset: str | Preset, model: str | PathLike[str] | None = None, steps: int | None = None) -> Preset:
     """A preset by name, with another model or number of steps if one is given."""
     if isinstance(preset, str):
@@ -40,8 +45,7 @@ def find_preset(preset: str | Preset, model: str | PathLike[str] | None = None, 
             raise InputError(f"There is no preset {preset!r}; choose one of {', '.join(PRESETS)}.")
         preset = PRESETS[preset]
     if model is not None:
-        # A run must find its model from any working folder.
-        preset = replace(preset, model=str(Path(model).resolve()) if Path(model).is_dir() else str(model))
+        preset = replace(preset, model=model_name(model))
     if steps is not None and steps < 1:
         raise InputError(f"Tuning cannot take {steps} steps; give 1 or more.")
     return replace(preset, steps=steps or preset.steps)

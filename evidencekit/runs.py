@@ -17,7 +17,7 @@ from evidencekit.errors import InputError
 from evidencekit.progress import log
 
 FORMAT = 1
-MANIFEST, REPORT = "manifest.json", "report.html"
+MANIFEST, REPORT, SPEC = "manifest.json", "report.html", "spec.toml"
 _LIBRARIES = ("evidencekit", "numpy", "peft", "polars", "scikit-learn", "torch", "transformers", "trl")
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ _FROM_THE_MODEL = ("evaluate", "surrogate")
 STAGES = {
     "simulate": Stage(("microgrid",), precious=True),
     "build": Stage(
-        ("spec.toml", "dataset", "rows.parquet", "encoder.json", "build.json"),
+        (SPEC, "dataset", "rows.parquet", "encoder.json", "build.json"),
         ("tune", "calibrate", *_FROM_THE_MODEL),
         precious=True,
     ),
@@ -98,8 +98,11 @@ class RunFolder:
     def remember(self, **settings: Any) -> None:
         """Store defaults for later commands. A setting that is `None` stays as it was."""
         given = _as_stored({name: value for name, value in settings.items() if value is not None})
-        if not given.items() <= self._manifest()["settings"].items():
+        changed = [name for name, value in given.items() if value != self._manifest()["settings"].get(name)]
+        if changed:
             with self._writing() as scratch:
+                if "false_alarm_rate" in changed:
+                    self._drop(scratch, ("evaluate",), report=True)
                 self._record(scratch, settings=self._manifest()["settings"] | given)
 
     def require(self, stage: str) -> None:
@@ -122,16 +125,30 @@ class RunFolder:
             make(scratch)
             # The manifest disowns the old files before they go, and owns the new ones only once all are in place.
             stale = (name, *STAGES[name].invalidates)
-            kept = {stage: made for stage, made in self.stages().items() if stage not in stale}
-            self._record(scratch, stages=kept)
-            outdated = [REPORT] if "calibrate" in stale else []
-            for file in outdated + [file for stage in stale for file in STAGES[stage].files]:
-                if (self.path / file).exists():
-                    (self.path / file).replace(scratch / f"old-{file}")
+            self._drop(scratch, stale, report="calibrate" in stale)
+            if name == "build":
+                self._record(scratch, settings={})
             for file in STAGES[name].files:
                 (scratch / file).replace(self.path / file)
             libraries = {library: version(library) for library in _LIBRARIES}
-            self._record(scratch, stages=kept | {name: {"inputs": inputs, "libraries": libraries}})
+            self._record(scratch, stages=self.stages() | {name: {"inputs": inputs, "libraries": libraries}})
+
+    def holds(self, name: str, inputs: dict[str, Any]) -> bool:
+        """Whether `ensure` would have nothing to do."""
+        return self._is_current(name, _as_stored(inputs), overwrite=False)
+
+    def restore(self, name: str, text: str) -> None:
+        """Write a file again if it is missing."""
+        if not (self.path / name).exists():
+            with self._writing() as scratch:
+                (scratch / name).write_text(text, encoding="utf-8")
+                (scratch / name).replace(self.path / name)
+
+    def _drop(self, scratch: Path, stale: tuple[str, ...], report: bool) -> None:
+        self._record(scratch, stages={stage: made for stage, made in self.stages().items() if stage not in stale})
+        for file in [REPORT] * report + [file for stage in stale for file in STAGES[stage].files]:
+            if (self.path / file).exists():
+                (self.path / file).replace(scratch / f"old-{file}")
 
     def _is_current(self, name: str, inputs: dict[str, Any], overwrite: bool) -> bool:
         if not (self.path / MANIFEST).exists() and (taken := sorted(filter(Path.exists, self.files()))):
@@ -145,7 +162,14 @@ class RunFolder:
                 f"{self.path} holds a run that differs in its {' and '.join(changed)}; "
                 "use another folder, or add --overwrite to replace it."
             )
-        return not changed and all((self.path / file).exists() for file in STAGES[name].files)
+        # The spec file is the user's to edit or move; no stage reads it.
+        missing = [file for file in STAGES[name].files if file != SPEC and not (self.path / file).exists()]
+        if missing and STAGES[name].precious:
+            raise InputError(
+                f"{self.path / missing[0]} is missing; restore it, or add --overwrite to {name} again "
+                "and drop what followed."
+            )
+        return not changed and not missing
 
     @contextmanager
     def _writing(self) -> Iterator[Path]:

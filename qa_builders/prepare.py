@@ -1,7 +1,7 @@
 """Steps 1 to 3 of Algorithm 1: label the rows, split them, and leave out what would give the label away."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,8 @@ import polars as pl
 from evidencekit.errors import InputError
 from evidencekit.readers import Table, find_files
 from evidencekit.tables.cells import read_all
-from evidencekit.tables.infer import infer_counters, infer_spec
+from evidencekit.tables.infer import Inferred, infer_counters, infer_spec
+from evidencekit.tables.labels import add_spellings, repeated_classes
 from evidencekit.tables.leaks import Leak, find_leaks, find_padding
 from evidencekit.tables.roles import Role
 from evidencekit.tables.rows import Rows, load_rows
@@ -35,6 +36,8 @@ def prepare(data: Sequence[Path], test: Sequence[Path], given: Spec, benign: Seq
         raise InputError(f"{min(both)} is in both the data and --test; give it as only one of them.")
     tables, tests = read_all(data, given), read_all(test, given) if test else []
     inferred = infer_spec(tables, tests, given, benign)
+    if inferred.spec.classes.keys() != given.classes.keys():
+        inferred = _merged(inferred)
     # Ignored columns still tell two rows apart, so the split is the same whether or not the spec names the leaks.
     rows, repairs = load_rows([*tables, *tests], inferred.spec.but(ignore=[]), labelled=True)
     is_test = np.arange(len(rows)) >= sum(table.cells.height for table in tables)
@@ -47,8 +50,22 @@ def prepare(data: Sequence[Path], test: Sequence[Path], given: Spec, benign: Seq
     leaks += find_padding([*tables, *tests], rows, train, spec)
     if unlabelled := rows.about["label"].null_count():
         repairs["rows without a label, kept only as history"] = unlabelled
-    notes = [*inferred.notes, *split.notes, *decisive, *_idle_entries(given, spec, tables)]
+    notes = [
+        *inferred.notes,
+        *split.notes,
+        *decisive,
+        *_ignored(given, spec, tables),
+        *_idle_entries(given, spec, tables),
+    ]
     return Prepared(spec, _without_ignored(rows, spec), split, leaks, dict(repairs), notes)
+
+
+def _merged(inferred: Inferred) -> Inferred:
+    """Files that spell benign differently would otherwise teach the model to tell the files apart."""
+    repeats = repeated_classes(inferred.spec.classes)
+    notes = [f"Took the label {value!r} as {name!r}." for value, name in repeats.items()]
+    spec = inferred.spec.but(classes=add_spellings(inferred.spec.classes, repeats))
+    return replace(inferred, spec=spec, notes=inferred.notes + notes)
 
 
 def _without_ignored(rows: Rows, spec: Spec) -> Rows:
@@ -64,6 +81,14 @@ def _copies(rows: Rows, roles: dict[str, Role], spec: Spec) -> np.ndarray:
     return (
         pl.DataFrame({str(k): column for k, column in enumerate([rows.about["time"], *columns])}).hash_rows().to_numpy()
     )
+
+
+def _ignored(given: Spec, spec: Spec, tables: Sequence[Table]) -> list[str]:
+    """The columns that the given spec leaves out, and its entries for one derivation, such as `bytes:value`."""
+    names = dict.fromkeys(name for table in tables for name in table.cells.columns)
+    ignored = list(filter(spec.but(ignore=given.ignore).leaves_out, names))
+    ignored += [p for p in given.ignore if ":" in p and not any(matches(name, [p]) for name in names)]
+    return [f"Ignored, as the spec says: {', '.join(ignored)}."] if ignored else []
 
 
 def _idle_entries(given: Spec, spec: Spec, tables: Sequence[Table]) -> list[str]:

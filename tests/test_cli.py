@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -93,6 +94,17 @@ def test_a_model_that_cannot_be_downloaded_stops_the_run_before_it_builds(log_fi
         done.returncode == 2 and "no/model cannot be downloaded" in done.stderr and len(done.stderr.splitlines()) == 1
     )
     assert not (tmp_path / "dataset").exists()
+
+
+def test_a_model_folder_that_has_moved_is_called_missing_and_can_be_given(cli, log_file, small, tmp_path):
+    run, model = tmp_path / "run", shutil.copytree(small.model, tmp_path / "model")
+    assert cli("build", log_file, "--label", "label", "--out", run, "--model", model)[0] == 0
+    assert cli("tune", run, "--steps", 2)[0] == 0
+    moved = model.rename(tmp_path / "moved")
+    for words in (("predict", run, log_file), ("evaluate", run), ("explain", run, "--row", 1)):
+        status, _, err = cli(*words)
+        assert status == 2 and f"The model folder {model} is missing" in err
+        assert cli(*words, "--model", moved)[0] == 0
 
 
 def test_new_data_that_lacks_a_column_is_refused(cli, job, tmp_path):

@@ -1,6 +1,7 @@
 """The run folder: reuse, invalidation, interruption and moving."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from conftest import make_log
 import evidencekit
 from evidencekit import InputError
 from evidencekit.runs import RunFolder
+from evidencekit.tables.spec import Label, Spec
 
 
 @pytest.fixture
@@ -88,3 +90,81 @@ def test_a_later_format_is_refused(copy):
     (copy / "manifest.json").write_text('{"format": 99, "stages": {}}')
     with pytest.raises(InputError, match="later version"):
         evidencekit.Detector(copy)
+
+
+def test_a_missing_spec_is_written_again_and_another_missing_file_costs_no_adapter(copy, log_file):
+    spec = (copy / "spec.toml").read_text()
+    (copy / "spec.toml").unlink()
+    evidencekit.build(log_file, copy, label="label", preset="quick")
+    assert (copy / "spec.toml").read_text() == spec
+    shutil.rmtree(copy / "dataset")
+    with pytest.raises(InputError, match=r"dataset is missing.*--overwrite"):
+        evidencekit.build(log_file, copy, label="label", preset="quick")
+    assert (copy / "adapter").exists() and "tune" in RunFolder(copy).stages()
+
+
+def test_a_refused_or_idle_command_leaves_the_settings_and_a_new_build_clears_the_budget(copy, log_file, small):
+    with pytest.raises(InputError, match="differs in its steps"):
+        evidencekit.run(log_file, copy, label="label", preset=small, steps=11)
+    evidencekit.build(log_file, copy, label="label", preset="quick")
+    assert evidencekit.tune(copy, false_alarm_rate=0.01).preset == small
+    evidencekit.build(log_file, copy, label="label", overwrite=True)
+    assert RunFolder(copy).setting("false_alarm_rate", float) is None
+
+
+def test_the_same_file_by_another_path_and_the_runs_own_spec_reuse_the_run(copy, job, log_file, small, tmp_path):
+    before = stamps(copy)
+    assert (
+        evidencekit.build(shutil.copy(log_file, tmp_path / "x.csv"), copy, label="label", preset=small) == job.summary
+    )
+    assert evidencekit.build(log_file, copy, spec=copy / "spec.toml") == job.summary
+    assert stamps(copy) == before
+    (copy / "spec.toml").write_text((copy / "spec.toml").read_text().replace("token_budget = 48", "token_budget = 40"))
+    with pytest.raises(InputError, match="differs in its spec"):
+        evidencekit.build(log_file, copy, spec=copy / "spec.toml")
+
+
+def test_a_renamed_file_is_other_data_where_its_name_is_its_label(tmp_path):
+    for name in ("normal", "flood"):
+        make_log().filter(label=name).drop("label").write_csv(tmp_path / f"{name}.csv")
+    spec = Spec(label=Label(origin="file"))
+    evidencekit.build([tmp_path / "normal.csv", tmp_path / "flood.csv"], tmp_path / "run", spec=spec)
+    renamed = (tmp_path / "flood.csv").rename(tmp_path / "scan.csv")
+    with pytest.raises(InputError, match="differs in its data"):
+        evidencekit.build([tmp_path / "normal.csv", renamed], tmp_path / "run", spec=spec)
+
+
+def test_figures_made_under_another_budget_are_neither_shown_nor_kept(copy, tmp_path):
+    def shows_figures(**options):
+        evidencekit.explain(copy, rows=[1], report=tmp_path / "page.html", **options)
+        return "On the test split" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+    assert shows_figures() and not shows_figures(false_alarm_rate=0.01)
+    evidencekit.tune(copy, false_alarm_rate=0.01)
+    assert not (copy / "report.html").exists() and not (copy / "evaluation.json").exists() and not shows_figures()
+    assert evidencekit.evaluate(copy).false_alarm_budget == 0.01 and shows_figures()
+
+
+@pytest.mark.parametrize("name", ["adapter/adapter_model.safetensors", "adapter/adapter_config.json", "rows.parquet"])
+def test_a_cut_off_or_missing_file_is_named(copy, name):
+    (copy / name).write_bytes((copy / name).read_bytes()[:100])
+    with pytest.raises(InputError, match=rf"{name.split('/')[0]} is.* damaged"):
+        evidencekit.evaluate(copy, full=True)
+    (copy / name).unlink()
+    with pytest.raises(InputError, match=f"{Path(name).name} is missing"):
+        evidencekit.evaluate(copy, full=True)
+
+
+def test_a_read_only_run_is_evaluated_and_explained_in_memory(copy, job, monkeypatch):
+    for name in ("evaluation.json", "surrogate.json"):
+        (copy / name).unlink()
+    # Permissions would not bind a test that runs as root.
+    access, before = os.access, stamps(copy)
+    monkeypatch.setattr(os, "access", lambda path, *rest, **more: path != copy and access(path, *rest, **more))
+    assert evidencekit.evaluate(copy).confusion == job.evaluation.confusion
+    assert evidencekit.explain(copy)[0].text == job.explanations[0].text
+    assert stamps(copy) == before
+
+
+def test_the_adapter_is_as_readable_as_the_rest(job):
+    assert (job.report.parent / "adapter/adapter_model.safetensors").stat().st_mode == job.report.stat().st_mode

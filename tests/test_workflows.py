@@ -11,6 +11,7 @@ from sklearn.metrics import f1_score
 
 import evidencekit
 from evidencekit import InputError
+from evidencekit.tables.labels import guess_classes, respelt_labels
 from evidencekit.tables.spec import Label, Spec
 
 
@@ -74,6 +75,8 @@ def test_the_budget_is_kept_by_the_run_and_cuts_false_alarms(small, tmp_path):
     assert held.false_alarm_budget == 0.001 and held.false_alarm_rate < 0.01
     alarms = [sum(v.attack for v in evidencekit.predict(run, path, false_alarm_rate=rate)) for rate in (None, 0.5)]
     assert 0 < alarms[0] < alarms[1]
+    reason = "the false-alarm budget held back an alarm for flood"
+    assert sum(reason in verdict.review for verdict in evidencekit.predict(run, path)) == alarms[1] - alarms[0]
 
 
 def test_a_sampled_evaluation_says_so(job, tmp_path):
@@ -94,3 +97,68 @@ def test_a_report_never_replaces_a_table(detector, tmp_path):
     path = saved(make_log(), tmp_path)
     with pytest.raises(InputError, match="is not a page"):
         evidencekit.explain(detector, path, report=path)
+
+
+def test_a_rare_but_separable_attack_is_a_signal(tmp_path):
+    rng = np.random.default_rng(0)
+    labels = rng.permutation(["normal"] * 1000 + ["dos"] * 8)
+    table = pl.DataFrame({"load": np.round(rng.normal(size=1008) + 20 * (labels == "dos"), 3), "label": labels})
+    assert evidencekit.build(saved(table, tmp_path), tmp_path / "run", label="label").no_signal is None
+
+
+def test_a_handful_of_rows_is_refused(tmp_path):
+    table = pl.DataFrame({"load": [0.3, 0.1, 0.2, 5.4, 5.1, 5.3], "label": ["normal"] * 3 + ["dos"] * 3})
+    with pytest.raises(InputError, match="takes 10 or more"):
+        evidencekit.build(saved(table, tmp_path), tmp_path / "run", label="label")
+
+
+@pytest.mark.parametrize(
+    ("trained", "found", "meant"),
+    [
+        ("normal,dos", "BENIGN,dos,worm", {"BENIGN": "normal"}),
+        ("0,1", "False,True", {"False": "0", "True": "1"}),
+        ("no,yes", "1,0", {"0": "no", "1": "yes"}),
+        ("normal,dos", "0,1", {"0": "normal", "1": "dos"}),
+        ("normal,dos,scan", "0", {"0": "normal"}),
+        ("0,1", "0,1,2", {}),
+    ],
+)
+def test_other_spellings_of_a_runs_labels(trained, found, meant):
+    assert respelt_labels(found.split(","), guess_classes(trained.split(","))) == meant
+
+
+@pytest.mark.parametrize(
+    ("trained", "found"),
+    [("normal,dos,scan", "0,1"), ("normal,dos", "0,2"), ("0,1,2", "true"), ("ok,clean,dos", "benign")],
+)
+def test_an_ambiguous_label_is_refused(trained, found):
+    with pytest.raises(InputError, match="could mean more than one class"):
+        respelt_labels(found.split(","), guess_classes(trained.split(",")))
+
+
+def test_another_word_for_benign_scores_the_same(detector, tmp_path):
+    table = make_log(seed=5, episodes=3)
+    respelt = table.with_columns(pl.col("label").replace("normal", "BENIGN"))
+    first, second = (evidencekit.evaluate(detector, saved(one, tmp_path)) for one in (table, respelt))
+    assert first.confusion == second.confusion and second.notes == [
+        "Took the label 'BENIGN' as 'normal'.",
+        *first.notes,
+    ]
+
+
+def test_a_build_makes_one_class_of_the_words_for_benign_and_lists_what_it_ignores(log_file, tmp_path):
+    test = saved(make_log(seed=5, episodes=3).with_columns(pl.col("label").replace("normal", "BENIGN")), tmp_path)
+    spec = Spec(label=Label(column="label"), ignore=["noi*", "packets:step"])
+    summary = evidencekit.build(log_file, tmp_path / "run", spec=spec, test=test)
+    assert list(summary.counts) == ["normal", "flood", "spoof"] and summary.counts["normal"]["test"] == 210
+    assert "Ignored, as the spec says: noise, packets:step." in summary.notes
+
+
+def test_an_evaluation_says_when_it_has_training_rows_or_lacks_a_class(detector, log_file, tmp_path):
+    seen = " ".join(evidencekit.evaluate(detector, shutil.copy(log_file, tmp_path / "copy.csv")).notes)
+    calm = evidencekit.evaluate(
+        detector, saved(make_log(seed=5).filter(label="normal").with_columns(label=0), tmp_path)
+    )
+    assert "training rows" in seen and "no case of" not in seen
+    assert "no case of flood, spoof" in " ".join(calm.notes) and "training rows" not in " ".join(calm.notes)
+    assert calm.per_class["normal"].cases == 840

@@ -31,6 +31,7 @@ Test = Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A file or
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the split, the choice of evidence and the tuning.")]
 _PRESETS = typer.Option(metavar="NAME", help="cpu, quick or gpu.")
 Model = Annotated[str | None, typer.Option(metavar="NAME", help="A causal language model, by hub name or folder.")]
+Moved = Annotated[str | None, typer.Option(metavar="NAME", help="Where the run's base model is now, if it has moved.")]
 Steps = Annotated[int | None, typer.Option(metavar="N", help="The most tuning steps, in place of the preset's.")]
 Budget = Annotated[
     float | None, typer.Option(metavar="SHARE", help="The most false alarms to allow on validation, such as 0.01.")
@@ -146,10 +147,11 @@ def evaluate(
     data: MaybeData = None,
     false_alarm_rate: Budget = None,
     full: Annotated[bool, typer.Option("--full", help="Score the whole test split, not a sample.")] = False,
+    model: Moved = None,
     json: Json = False,
 ) -> None:
     """Score the model beside its baselines."""
-    evaluation = evidencekit.evaluate(run, data or (), false_alarm_rate=false_alarm_rate, full=full)
+    evaluation = evidencekit.evaluate(run, data or (), false_alarm_rate=false_alarm_rate, full=full, model=model)
     if json:
         printing.json_lines([evaluation.to_json()])
     else:
@@ -157,9 +159,9 @@ def evaluate(
 
 
 @app.command()
-def predict(run: Run, data: Data, false_alarm_rate: Budget = None) -> None:
+def predict(run: Run, data: Data, false_alarm_rate: Budget = None, model: Moved = None) -> None:
     """Print a verdict for each row, as JSON lines."""
-    verdicts = evidencekit.predict(run, data, false_alarm_rate=false_alarm_rate)
+    verdicts = evidencekit.predict(run, data, false_alarm_rate=false_alarm_rate, model=model)
     printing.json_lines(verdict.to_json() for verdict in verdicts)
 
 
@@ -173,10 +175,18 @@ def explain(
     false_alarm_rate: Budget = None,
     json: Json = False,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with heatmaps.")] = None,
+    model: Moved = None,
 ) -> None:
     """Explain verdicts: evidence, decision path and location."""
     explanations = evidencekit.explain(
-        run, data or (), rows=row or (), cases=case or (), top=top, false_alarm_rate=false_alarm_rate, report=report
+        run,
+        data or (),
+        rows=row or (),
+        cases=case or (),
+        top=top,
+        false_alarm_rate=false_alarm_rate,
+        report=report,
+        model=model,
     )
     if json:
         printing.json_lines(explanation.to_json() for explanation in explanations)

@@ -14,6 +14,8 @@ from evidencekit.errors import InputError
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
+    if (Path(name).is_absolute() or name.startswith(".")) and not Path(name).exists():
+        raise InputError(f"The model folder {name} is missing; restore it, or give --model the place where it is now.")
     logging.disable_progress_bar()
     try:
         yield

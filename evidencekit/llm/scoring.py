@@ -11,11 +11,13 @@ import numpy as np
 import torch
 
 from evidencekit.cases import Decision, Statements
+from evidencekit.errors import InputError
 from evidencekit.llm.models import context_length, load_model, load_tokenizer
 from evidencekit.llm.packing import Ids, batches, forward, pack
 from evidencekit.llm.tokens import Frame, Tokenizer
 from evidencekit.progress import progress_bar
 
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _REMEMBERED = 200_000
 
 
@@ -36,8 +38,17 @@ class Reasoner:
     def tuned(cls, name: str, decision: Decision, frame: Frame, adapter: Path) -> Reasoner:
         from peft import PeftModel
 
+        fix = "restore it, or tune again with --overwrite"
+        # peft would look on the Hub for whatever it does not find here.
+        for file in (adapter / ADAPTER_CONFIG, adapter / ADAPTER_WEIGHTS):
+            if not file.is_file():
+                raise InputError(f"{file} is missing; {fix}.")
         base = cls.untuned(name, decision, frame)
-        return cls(PeftModel.from_pretrained(base.model, adapter).merge_and_unload().eval(), base.tokenizer)
+        try:
+            adapted = PeftModel.from_pretrained(base.model, adapter)
+        except Exception as error:  # JSON, safetensors, peft and torch share no base class.
+            raise InputError(f"{adapter} is damaged, or was not tuned on the model {name}; {fix}.") from error
+        return cls(adapted.merge_and_unload().eval(), base.tokenizer)
 
     def logits(self, cases: Sequence[Statements]) -> np.ndarray:
         """The logit of each allowed answer, a row for each case. A prompt that repeats is scored once."""

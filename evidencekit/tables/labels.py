@@ -16,6 +16,7 @@ from evidencekit.tables.spec import LabelClass, Spec, Surface, fold, matches
 
 _BENIGN = re.compile(r"(normal|benign)(traffic|operation)?|no-?(events?|attack)|none|legit(imate)?|clean|ok|healthy")
 _BENIGN_BESIDE = {"0": "1", "false": "true", "no": "yes"}
+_NO, _YES = tuple(_BENIGN_BESIDE), tuple(_BENIGN_BESIDE.values())
 _FAULT = re.compile(r"natural(events?)?|(\w*(?<!de))?fault\d*|maintenance|disturbance")
 _UNLABELLED = ["n/v", "no label", "unlabelled", "unlabeled"]
 _SURFACES: dict[Surface, str] = {
@@ -93,3 +94,53 @@ def guess_classes(values: Sequence[str], benign: Sequence[str] = ()) -> dict[str
         surface = next((name for name, words in _SURFACES.items() if kind == "attack" and re.search(words, word)), None)
         classes[value] = LabelClass(kind=kind, surface=surface)
     return classes
+
+
+def add_spellings(classes: dict[str, LabelClass], spellings: dict[str, str]) -> dict[str, LabelClass]:
+    """The classes, with each key of `spellings` as one more value of the class that it maps to."""
+    classes = {name: known for name, known in classes.items() if name not in spellings}
+    for value, name in spellings.items():
+        classes[name] = classes[name].model_copy(update={"values": [*(classes[name].values or [name]), value]})
+    return classes
+
+
+def repeated_classes(classes: dict[str, LabelClass]) -> dict[str, str]:
+    """Each guessed class that only spells an earlier one another way, with that earlier one.
+
+    >>> repeated_classes(guess_classes(["normal", "dos", "BENIGN"]))
+    {'BENIGN': 'normal'}
+    """
+    first: dict[tuple[Kind, bool], str] = {}
+    repeats = {}
+    for name, known in classes.items():
+        word = fold(name)
+        if word in _NO + _YES or (known.kind == "benign" and _BENIGN.fullmatch(word)):
+            repeats[name] = first.setdefault((known.kind, word in _YES), name)
+    return {name: earlier for name, earlier in repeats.items() if name != earlier}
+
+
+def respelt_labels(values: Sequence[str], classes: dict[str, LabelClass]) -> dict[str, str]:
+    """For each value that no class lists but that is a word for benign, yes or no, the class that it means."""
+    unknown = [value for value in values if class_of(value, classes) is None]
+    benign = [name for name, known in classes.items() if known.kind == "benign"]
+    listed = [value for name, known in classes.items() for value in known.values or [name]]
+    # Beside other numbers, 0 and 1 are codes of classes, and need not mean no and yes.
+    coded = any(value.isdigit() and value not in _NO + _YES for value in [*values, *listed])
+    spellings = {}
+    for value in unknown:
+        word = fold(value)
+        if _BENIGN.fullmatch(word):
+            fits = benign
+        elif word in _NO + _YES:
+            alike = {name for other in (_NO if word in _NO else _YES) if (name := class_of(other, classes))}
+            by_kind = [name for name in classes if (name in benign) == (word in _NO)]
+            fits = [] if coded else list(alike) or by_kind
+        else:
+            continue
+        if len(fits) != 1:
+            raise InputError(
+                f"The label {value!r} could mean more than one class of the run ({', '.join(classes)}); "
+                "write the labels as the run has them."
+            )
+        spellings[value] = fits[0]
+    return spellings

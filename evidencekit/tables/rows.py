@@ -68,13 +68,16 @@ def load_rows(tables: Sequence[Table], spec: Spec, *, labelled: bool) -> tuple[R
 
 
 def _cast(table: Table, spec: Spec, labelled: bool, repairs: Counter[str]) -> Rows:
-    fix = "add that column, since the evidence is built from it"
+    fix = "add that column, since the run reads it for evidence or to tell unfamiliar rows"
     values = {
         name: _cast_column(column_cells(table, name, fix), column, table, repairs)
         for name, column in spec.columns.items()
         if not spec.leaves_out(name)
     }
-    places = {name: as_names(column_cells(table, name, fix)) for name in spec.entity or []}
+    places = {
+        name: as_names(column_cells(table, name, "add that column, since it says whose row each is"))
+        for name in spec.entity or []
+    }
     places |= {name: _optional(table, name) for name in spec.locate or []}
     entity = pl.Series([""] * table.cells.height)
     for name in spec.entity or []:

@@ -10,6 +10,8 @@ from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.splits import TRAIN, VALIDATION
 
 _CHANCE = 0.55
+_FAIR = 0.7
+"""An AUC this high is not called chance, even where validation has too few cases to prove it."""
 
 
 def chance_auc(encoder: Encoder, encoded: Encoded, side: np.ndarray, decision: Decision, seed: int) -> float | None:
@@ -32,9 +34,9 @@ def chance_auc(encoder: Encoder, encoded: Encoded, side: np.ndarray, decision: D
 
 
 def _auc(y: np.ndarray, probabilities: np.ndarray) -> tuple[float, bool]:
-    """The mean AUC of each class against the rest, and whether that of any class is clearly above chance."""
+    """The mean AUC of each class against the rest, and whether that of any class is fair or clearly above chance."""
     classes, counts = np.unique(y, return_counts=True)
     aucs = np.array([roc_auc_score(y == k, probabilities[:, k]) for k in classes])
     # The standard error of an AUC when scores are random (Mann-Whitney).
     errors = np.sqrt((len(y) + 1) / (12 * counts * (len(y) - counts)))
-    return float(aucs.mean()), bool((aucs > np.maximum(_CHANCE, 0.5 + 2.5 * errors)).any())
+    return float(aucs.mean()), bool((aucs > np.clip(0.5 + 2.5 * errors, _CHANCE, _FAIR)).any())

@@ -17,14 +17,15 @@ from evidencekit.qa_builders.dataset import class_decision, write_dataset
 from evidencekit.qa_builders.prepare import prepare
 from evidencekit.qa_builders.summary import Summary, summarise
 from evidencekit.readers import find_files
-from evidencekit.runs import RunFolder, file_hash, write_json
+from evidencekit.runs import SPEC, RunFolder, file_hash, write_json
 from evidencekit.tables.encoder import fit_encoder
 from evidencekit.tables.signal import chance_auc
-from evidencekit.tables.spec import Label, Spec, load_spec
+from evidencekit.tables.spec import BY_FOLDER, Label, Spec, load_spec
 from evidencekit.tables.splits import TRAIN
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
+_FEWEST_TRAINING_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ def build(
 ) -> Summary:
     """Write the dataset and `spec.toml` to the run folder `out`. `preset` and `model` become the defaults of `tune`.
 
+    A run that is already tuned keeps its own preset and model.
     `check` is called once the data has been read and found sound, and before the long work starts.
     """
     if not 0 <= seed < 2**31:
@@ -69,14 +71,19 @@ def build(
 
     def make(scratch: Path) -> None:
         prepared = prepare(files, tests, given, benign, seed)
-        check()
         side = prepared.split.side
-        log.info("Choosing evidence on %s training rows", f"{np.sum(side == TRAIN):,}")
+        if (trained := np.sum(side == TRAIN)) < _FEWEST_TRAINING_ROWS:
+            raise InputError(
+                f"Only {trained} distinct labelled rows are left to train on, "
+                f"and it takes {_FEWEST_TRAINING_ROWS} or more; add more rows."
+            )
+        check()
+        log.info("Choosing evidence on %s training rows", f"{trained:,}")
         encoder = fit_encoder(prepared.rows, side == TRAIN, prepared.split.units, prepared.spec, seed)
         encoded, decision = encoder.encode(prepared.rows), class_decision(prepared)
         summary = summarise(prepared, encoder, encoded, chance_auc(encoder, encoded, side, decision, seed))
         write_dataset(scratch / "dataset", prepared, encoder, encoded, decision)
-        (scratch / "spec.toml").write_text(prepared.spec.to_toml(), encoding="utf-8")
+        (scratch / SPEC).write_text(prepared.spec.to_toml(), encoding="utf-8")
         prepared.rows.to_frame().with_columns(side=pl.Series(side)).write_parquet(scratch / "rows.parquet")
         write_json(scratch / "encoder.json", encoder)
         write_json(
@@ -84,15 +91,35 @@ def build(
         )
 
     inputs = {
-        "data": [[str(path), file_hash(path)] for path in files],
-        "test files": [[str(path), file_hash(path)] for path in tests],
+        "data": [_identity(path, given) for path in files],
+        "test files": [_identity(path, given) for path in tests],
         "spec": given.model_dump(by_alias=True, exclude_defaults=True),
         "benign values": benign,
         "seed": seed,
     }
+    if "build" in folder.stages() and not overwrite:
+        inputs |= _equivalents(folder, inputs, given)
     folder.ensure("build", inputs, make, overwrite)
-    folder.remember(preset=settings)
-    return folder.read("build.json", Built).summary
+    if "tune" not in folder.stages():
+        folder.remember(preset=settings)
+    built = folder.read("build.json", Built)
+    folder.restore(SPEC, Spec.model_validate(built.spec).to_toml())
+    return built.summary
+
+
+def _identity(path: Path, spec: Spec) -> list[str]:
+    """A file's path, then what makes it the same input: its hash, and its name if labels or groups come from it."""
+    named = spec.group == BY_FOLDER or (spec.label is not None and spec.label.column is None)
+    return [str(path), file_hash(path), *(path.absolute().parts[-2:] if named else ())]
+
+
+def _equivalents(folder: RunFolder, inputs: dict[str, Any], given: Spec) -> dict[str, Any]:
+    """The run's recorded inputs that `inputs` only put another way: files by other paths, or the spec that it wrote."""
+    made = folder.stages()["build"]["inputs"]
+    same = [key for key in ("data", "test files") if [f[1:] for f in inputs[key]] == [f[1:] for f in made[key]]]
+    if given.model_dump(exclude_defaults=True) == folder.read("build.json", Built).spec:
+        same += ["spec"] if inputs["benign values"] else ["spec", "benign values"]
+    return {key: made[key] for key in same}
 
 
 def _given_spec(spec: PathLike | Spec | None, label: str | None, group: str | None, preset: Preset) -> Spec:

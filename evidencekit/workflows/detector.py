@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import polars as pl
 
 from evidencekit.cases import Statements, Verdict
+from evidencekit.errors import InputError
 from evidencekit.llm.calibration import DOUBT, Calibration, check_budget, decide
 from evidencekit.llm.lessons import inclusion_chances
+from evidencekit.presets import model_name
 from evidencekit.progress import log
 from evidencekit.readers import Table
-from evidencekit.runs import RunFolder
+from evidencekit.runs import STAGES, RunFolder, write_json
 from evidencekit.tables.cells import read_all
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.rows import Rows, load_rows
@@ -26,11 +29,16 @@ from evidencekit.workflows.tuning import Tuned
 if TYPE_CHECKING:
     from evidencekit.llm.scoring import Reasoner
 
+T = TypeVar("T")
+
 
 class Detector:
-    """Pass one to `predict`, `evaluate` or `explain` in place of a path, and the model is loaded only once."""
+    """Pass one to `predict`, `evaluate` or `explain` in place of a path, and the model is loaded only once.
 
-    def __init__(self, run: PathLike) -> None:
+    `model` is where the base model that the run was tuned on is now, if it has moved.
+    """
+
+    def __init__(self, run: PathLike, model: PathLike | None = None) -> None:
         self.folder = RunFolder(Path(run))
         self.folder.require("calibrate")
         self.built = self.folder.read("build.json", Built)
@@ -38,21 +46,40 @@ class Detector:
         self.encoder = self.folder.read("encoder.json", Encoder)
         self.calibration = self.folder.read("calibration.json", Calibration)
         self.spec, self.decision = Spec.model_validate(self.built.spec), self.built.decision
+        self.model = self.tuned.preset.model if model is None else model_name(model)
+        self._unsaved: dict[str, Any] = {}
 
     @classmethod
-    def of(cls, run: PathLike | Detector) -> Detector:
-        return run if isinstance(run, Detector) else cls(run)
+    def of(cls, run: PathLike | Detector, model: PathLike | None = None) -> Detector:
+        if not isinstance(run, Detector):
+            return cls(run, model)
+        return run if model is None else cls(run.folder.path, model)
+
+    def cached(self, stage: str, inputs: dict[str, Any], kind: type[T], compute: Callable[[], T]) -> T:
+        """A stage of one JSON file. It stays in memory if the run is read-only or the model is from elsewhere."""
+        (file,) = STAGES[stage].files
+        if os.access(self.folder.path, os.W_OK) and self.model == self.tuned.preset.model:
+            self.folder.ensure(stage, inputs, lambda scratch: write_json(scratch / file, compute()))
+        elif not self.folder.holds(stage, inputs):
+            if (key := f"{stage} {inputs}") not in self._unsaved:
+                self._unsaved[key] = compute()
+            return self._unsaved[key]
+        return self.folder.read(file, kind)
 
     @cached_property
     def reasoner(self) -> Reasoner:
         from evidencekit.llm.scoring import Reasoner
 
-        return Reasoner.tuned(self.tuned.preset.model, self.decision, self.tuned.frame, self.folder.path / "adapter")
+        return Reasoner.tuned(self.model, self.decision, self.tuned.frame, self.folder.path / "adapter")
 
     @cached_property
     def stored(self) -> tuple[Encoded, np.ndarray]:
         """The rows that the run was built from, and the split of each."""
-        frame = pl.read_parquet(self.folder.path / "rows.parquet", glob=False)
+        path = self.folder.path / "rows.parquet"
+        try:
+            frame = pl.read_parquet(path, glob=False)
+        except (OSError, pl.exceptions.PolarsError) as error:
+            raise InputError(f"{path} is missing or damaged; restore it, or start a new run.") from error
         return self.encoder.encode(Rows.from_frame(frame.drop("side"))), frame["side"].to_numpy()
 
     def read(self, data: Paths) -> list[Table]:
@@ -83,12 +110,14 @@ class Detector:
     def verdicts(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> list[Verdict]:
         probabilities, answers = self.judge(encoded, index, budget)
         rows = encoded.rows.take(index)
-        unfamiliar, labels = self.encoder.familiar.departures(rows), self.decision.labels
+        doubts, labels, attacks = self.encoder.doubts(encoded, index), self.decision.labels, self.decision.attacks
         always = ["the training data carries no signal"] if self.built.summary.no_signal else []
         places = zip(rows.ids(), rows.about["source"], rows.about["row"], strict=True)
         verdicts = []
         for at, (place, odds, answer) in enumerate(zip(places, probabilities.tolist(), answers.tolist(), strict=True)):
-            review = always + [f"confidence is under {DOUBT}"] * (odds[answer] < DOUBT) + unfamiliar.get(at, [])
+            review = always + [f"confidence is under {DOUBT}"] * (odds[answer] < DOUBT) + doubts.get(at, [])
+            if attacks[likeliest := odds.index(max(odds))] and not attacks[answer]:
+                review.insert(0, f"the false-alarm budget held back an alarm for {labels[likeliest]}")
             named = dict(zip(labels, odds, strict=True))
             verdicts.append(Verdict(*place, self.decision.answers[answer], named, tuple(review), self.spec.simulated))
         return verdicts
@@ -104,9 +133,11 @@ class Detector:
         return index[kept], 1 / chance[which[kept]]
 
 
-def predict(run: PathLike | Detector, data: Paths, *, false_alarm_rate: float | None = None) -> list[Verdict]:
+def predict(
+    run: PathLike | Detector, data: Paths, *, false_alarm_rate: float | None = None, model: PathLike | None = None
+) -> list[Verdict]:
     """A verdict for every row of `data`, in the order read. The data needs no label."""
-    detector = Detector.of(run)
+    detector = Detector.of(run, model)
     budget = detector.budget(false_alarm_rate)
     encoded = detector.encode(detector.read(data))
     return detector.verdicts(encoded, np.arange(len(encoded.rows)), budget)

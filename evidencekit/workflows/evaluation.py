@@ -1,7 +1,7 @@
 """`evaluate`: the model beside its baselines, on the held-out split or on new labelled files."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,11 @@ import numpy as np
 from evidencekit.errors import InputError
 from evidencekit.metrics import Scores, Truth, score
 from evidencekit.progress import log
-from evidencekit.readers import Table
-from evidencekit.runs import write_json
+from evidencekit.readers import find_files
+from evidencekit.runs import file_hash
 from evidencekit.tables.baselines import Baselines
 from evidencekit.tables.encoder import Encoded
-from evidencekit.tables.labels import class_of, distinct_labels, guess_classes
+from evidencekit.tables.labels import add_spellings, class_of, distinct_labels, guess_classes, respelt_labels
 from evidencekit.tables.spec import Spec
 from evidencekit.tables.splits import TEST, TRAIN
 from evidencekit.workflows.building import PathLike, Paths, as_paths
@@ -40,24 +40,26 @@ class Evaluation(Scores):
 
 
 def evaluate(
-    run: PathLike | Detector, data: Paths = (), *, false_alarm_rate: float | None = None, full: bool = False
+    run: PathLike | Detector,
+    data: Paths = (),
+    *,
+    false_alarm_rate: float | None = None,
+    full: bool = False,
+    model: PathLike | None = None,
 ) -> Evaluation:
     """Score the labelled files in `data`, whole, or else the run's test split.
 
     A test split with more distinct prompts than the preset allows is sampled, unless `full` is set.
     """
-    detector = Detector.of(run)
+    detector = Detector.of(run, model)
     budget, paths = detector.budget(false_alarm_rate), as_paths(data)
     if paths:
-        return _on_files(detector, detector.read(paths), budget)
+        return _on_files(detector, paths, budget)
     if full or budget != detector.budget(None):
         return _on_test_split(detector, budget, full)
-    detector.folder.ensure(
-        "evaluate",
-        {"false-alarm rate": budget},
-        lambda scratch: write_json(scratch / "evaluation.json", _on_test_split(detector, budget, full)),
+    return detector.cached(
+        "evaluate", {"false-alarm rate": budget}, Evaluation, lambda: _on_test_split(detector, budget, full)
     )
-    return detector.folder.read("evaluation.json", Evaluation)
 
 
 def _on_test_split(detector: Detector, budget: float | None, full: bool) -> Evaluation:
@@ -70,17 +72,26 @@ def _on_test_split(detector: Detector, budget: float | None, full: bool) -> Eval
     return _evaluate(detector, detector.spec, encoded, index, weights, budget, "the test split", len(test), notes)
 
 
-def _on_files(detector: Detector, tables: Sequence[Table], budget: float | None) -> Evaluation:
-    spec = detector.spec
-    new = guess_classes([value for value in distinct_labels(tables, spec) if class_of(value, spec.classes) is None])
-    spec = spec.but(classes=spec.classes | new)
-    notes = [f"The label {name!r} is not in the spec, and counts as a new {c.kind} class." for name, c in new.items()]
+def _on_files(detector: Detector, paths: list[Path], budget: float | None) -> Evaluation:
+    tables, spec = detector.read(paths), detector.spec
+    values = distinct_labels(tables, spec)
+    respelt = respelt_labels(values, spec.classes)
+    new = guess_classes([value for value in values if value not in respelt and class_of(value, spec.classes) is None])
+    spec = spec.but(classes=add_spellings(spec.classes, respelt) | new)
+    notes = [f"Took the label {value!r} as {name!r}." for value, name in respelt.items()]
+    notes += [f"The label {name!r} is not in the spec, and counts as a new {c.kind} class." for name, c in new.items()]
     encoded = detector.encode(tables, labels=spec)
     index = np.flatnonzero(encoded.rows.about["label"].is_not_null())
     if not len(index):
         raise InputError("No row of the data has a label; use `predict` for unlabelled data.")
     if unlabelled := len(encoded.rows) - len(index):
         notes.append(f"{unlabelled:,} rows have no label and serve only as history.")
+    present = set(encoded.rows.about["label"].unique())
+    if absent := [label for label in detector.decision.labels if label not in present]:
+        notes.append(f"The data has no case of {', '.join(absent)}, so macro-F1 means little; see the other figures.")
+    hashes = {file[1] for file in detector.folder.stages()["build"]["inputs"]["data"]}
+    if seen := [str(file) for file in find_files(paths) if file.is_file() and file_hash(file) in hashes]:
+        notes.append(f"The run was built from {', '.join(seen)}, so these figures can include its training rows.")
     name = tables[0].source if len(tables) == 1 else f"{len(tables)} files"
     return _evaluate(detector, spec, encoded, index, np.ones(len(index)), budget, name, len(index), notes)
 

@@ -14,7 +14,6 @@ from evidencekit.errors import InputError
 from evidencekit.explainers.alignment import heat_features
 from evidencekit.explainers.surrogate import Heat, Surrogate, check_tree, fit_tree
 from evidencekit.progress import log
-from evidencekit.runs import write_json
 from evidencekit.tables.encoder import Encoded
 from evidencekit.tables.splits import TEST, TRAIN
 from evidencekit.workflows.building import PathLike, Paths, as_paths
@@ -34,13 +33,14 @@ def explain(
     top: int = 10,
     false_alarm_rate: float | None = None,
     report: PathLike | None = None,
+    model: PathLike | None = None,
 ) -> list[Explanation]:
     """Explain cases of `data`, or else of the run's own rows, and with `report` write them as a page.
 
     `rows` count from 1 and go with one file; `cases` are ids as `predict` gives them. With neither, the `top` surest
     cases are explained, taking each verdict in turn and attacks first.
     """
-    detector = Detector.of(run)
+    detector = Detector.of(run, model)
     budget, paths = detector.budget(false_alarm_rate), as_paths(data)
     if top < 1:
         raise InputError(f"There is no top {top} to explain; give 1 or more.")
@@ -66,7 +66,7 @@ def explain(
         detector.spec.modality_weights,
     )
     if report is not None:
-        _write_page(detector, explanations, Path(report))
+        _write_page(detector, explanations, budget, Path(report))
     return explanations
 
 
@@ -104,16 +104,15 @@ def _surest(detector: Detector, encoded: Encoded, pool: np.ndarray, top: int, bu
 def surrogate(detector: Detector) -> Surrogate:
     """The run's tree. It is fitted on training prompts when first wanted, and checked on test prompts."""
 
-    def fit(scratch: Path) -> None:
+    def fit() -> Surrogate:
         most = detector.tuned.preset.mapped
         log.info("Fitting the surrogate tree")
         heat, verdicts, cases = _mapped(detector, TRAIN, most)
         # By the square root, so that the commonest benign prompts do not outweigh every attack.
         tree = fit_tree(heat, verdicts, np.sqrt(cases), detector.built.seed)
-        write_json(scratch / "surrogate.json", check_tree(tree, *_mapped(detector, TEST, max(1, most // 2))))
+        return check_tree(tree, *_mapped(detector, TEST, max(1, most // 2)))
 
-    detector.folder.ensure("surrogate", {}, fit)
-    return detector.folder.read("surrogate.json", Surrogate)
+    return detector.cached("surrogate", {}, Surrogate, fit)
 
 
 def _mapped(detector: Detector, side: int, most: int) -> tuple[list[Heat], list[str], np.ndarray]:
@@ -135,10 +134,10 @@ def _check_target(path: Path) -> None:
         raise InputError(f"{path} exists and is not a page; give --report a file name that ends in .html.")
 
 
-def _write_page(detector: Detector, explanations: Sequence[Explanation], path: Path) -> None:
+def _write_page(detector: Detector, explanations: Sequence[Explanation], budget: float | None, path: Path) -> None:
     from evidencekit.explainers.page import render_page
 
-    evaluated = "evaluate" in detector.folder.stages()
+    evaluated = detector.folder.holds("evaluate", {"false-alarm rate": budget})
     page = render_page(
         explanations,
         surrogate(detector),

@@ -1,5 +1,6 @@
 """`tune`: fit an adapter to a built run, and calibrate its verdicts."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def tune(
     splits = [folder.path / "dataset" / f"{name}.jsonl" for name in ("train", "validation")]
 
     def fit(scratch: Path) -> None:
-        from evidencekit.llm.scoring import Reasoner
+        from evidencekit.llm.scoring import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Reasoner
 
         reasoner = Reasoner.untuned(settings.model, built.decision, tuning=True)
         from evidencekit.llm.tuning import tune_adapter
@@ -53,6 +54,8 @@ def tune(
         log.info("Tuning %s on %s distinct prompts", settings.model, f"{len(train.statements):,}")
         adapted, stopping = tune_adapter(reasoner, train, validation, settings, built.seed)
         adapted.save_pretrained(scratch / "adapter", save_embedding_layers=False)
+        # safetensors writes for the owner alone, whatever the umask.
+        shutil.copymode(scratch / "adapter" / ADAPTER_CONFIG, scratch / "adapter" / ADAPTER_WEIGHTS)
         write_json(
             scratch / "tuning.json", Tuned(settings, reasoner.tokenizer.frame, stopping.history, stopping.kept_step)
         )
