@@ -13,6 +13,7 @@ from datasets import load_dataset
 import evidencekit
 from evidencekit.prompt import estimate_tokens
 from evidencekit.qa_builders.prepare import prepare
+from evidencekit.tables.benign import Benign
 from evidencekit.tables.derive import DERIVATIONS, Feature, derive
 from evidencekit.tables.encoder import fit_encoder
 from evidencekit.tables.items import fit_item
@@ -41,6 +42,7 @@ def everything(tmp_path_factory):
             command=pl.format("c{}", (at.over("relay") // 12 + at % 3) % 4),
             bytes=pl.col("packets") * (60 + at % 7),
             flows=pl.col("noise") + at % 3,
+        **{f"current {k} [A]": pl.col("noise") * k for k in (1, 2, 3)},
         )
     )
     prepared, encoder = fitted(table, tmp_path_factory.mktemp("log"))
@@ -65,6 +67,21 @@ def test_derivations_on_a_case_small_enough_to_check_by_eye():
     assert gap.to_list() == [None, None, 2, 0.5, 6, 6.5]
     assert shortest.to_list() == [None, None, 2, 0.5, 6, 0.5]
     assert drops.to_list() == [0, 0, 0, 1, 0, 1]
+
+
+def test_peers_counts_the_other_entities_that_were_last_odd():
+    about = {"source": list("fffffg"), "group": "", "entity": list("abcbab"), "time": np.arange(6.0), "row": range(6)}
+    rows = Rows(pl.DataFrame(about), {"x": pl.Series(["trip", "trip", "shut", "shut", "shut", "shut"])}, {})
+    benign = Benign({"x": dict.fromkeys("abc", "shut")}, {})
+    assert derive(rows, [Feature("peers", ("x",))], benign)[0].to_list() == [0, 1, 2, 1, 0, 0]
+
+
+def test_a_row_without_the_history_that_an_item_needs_is_doubted(everything):
+    rows, encoder = everything
+    stepping = replace(encoder, items=[item for item in encoder.items if item.feature.id == "state:step"])
+    assert stepping.doubts(stepping.encode(rows), np.array([30])) == {}
+    [reason] = stepping.doubts(stepping.encode(rows.take(np.array([30]))), np.array([0]))[0]
+    assert reason.startswith("state step lacks the earlier rows")
 
 
 @pytest.mark.parametrize("seed", range(3))

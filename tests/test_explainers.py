@@ -5,7 +5,9 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
+from conftest import make_log
 
 import evidencekit
 from evidencekit.explainers.alignment import HeatFeature, aggregate, align, reconstruct, smooth
@@ -75,6 +77,13 @@ def test_importance_is_the_fall_in_log_odds_when_the_cell_is_put_right(detector,
     before, after = explanation.verdict, evidencekit.predict(detector, tmp_path / "mended.csv")[30]
     odds = [np.log(p / (1 - p)) for p in (before.confidence, after.probabilities["flood"])]
     assert importance == pytest.approx(odds[0] - odds[1], abs=1e-3)
+
+
+def test_an_outlier_that_the_prompt_calls_typical_is_named(detector, tmp_path):
+    make_log().head(1).with_columns(packets=pl.lit(0.0)).write_csv(tmp_path / "quiet.csv")
+    [explanation] = evidencekit.explain(detector, tmp_path / "quiet.csv")
+    assert "network typical" in explanation.case.statements
+    assert "Outside their benign range but not in the prompt: packets." in explanation.text
 
 
 def test_a_path_that_ends_elsewhere_is_not_offered_as_the_reason(job):

@@ -69,7 +69,7 @@ class Item:
         if shown is None:
             return "blank"
         number = f"{shown:.0f}" if abs(shown) >= 1e5 else f"{shown:.6g}"
-        return f"{number} {self.unit}".rstrip()
+        return number + f" {self.unit}".replace(" 1/", "/").rstrip()
 
     def standing(self, value: float | str | None) -> str:
         """How a value stands to the central 98% of benign training rows, or to their commonest level."""
