@@ -23,4 +23,4 @@ lint: $(READY)
 	rm -rf build
 	.venv/bin/python -m pip install --quiet --no-deps --target build/typed .
 	cd build/typed && ../../.venv/bin/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache evidencekit
-	cd build/typed && ../../.venv/bin/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/typed && ../../.venv/bin/lint-imports ../../pyproject.toml --no-cache

@@ -42,7 +42,7 @@ def everything(tmp_path_factory):
             command=pl.format("c{}", (at.over("relay") // 12 + at % 3) % 4),
             bytes=pl.col("packets") * (60 + at % 7),
             flows=pl.col("noise") + at % 3,
-        **{f"current {k} [A]": pl.col("noise") * k for k in (1, 2, 3)},
+            **{f"syscall {k} [ms]": pl.col("noise") * k for k in (1, 2, 3)},
         )
     )
     prepared, encoder = fitted(table, tmp_path_factory.mktemp("log"))

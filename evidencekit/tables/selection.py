@@ -196,7 +196,7 @@ def _columns(problem: _Problem, features: Sequence[int]) -> np.ndarray:
 
 
 def _choose_cuts(problem: _Problem, chosen: Sequence[int]) -> list[tuple[int, int]]:
-    """(column, cut) pairs: the least useful are dropped in rounds, and the fewest that do as well as any are kept."""
+    """(column, cut) pairs: the least useful are dropped in rounds, and more are kept only if they earn it."""
     prior = _prior(problem)
     columns = np.flatnonzero(np.isin(problem.owner, chosen))
     cuts = [(int(column), cut) for column in columns for cut in range(-1, int(problem.x[:, column].max()))]
@@ -204,7 +204,7 @@ def _choose_cuts(problem: _Problem, chosen: Sequence[int]) -> list[tuple[int, in
     for size in (20, 12, 8, 6, 5, 4, 3, 2):
         x, edges = _banded(problem, columns, cuts)
         gains: dict[tuple[int, int], float] = {}
-        for tree in _boost(problem, x, prior.scores[0], problem.held.any(axis=0), 16)[1]:
+        for tree in _boost(problem, x, prior.scores[0], np.ones(len(problem.y), bool), 16)[1]:
             for column, threshold, gain in zip(*_gains(tree), strict=True):
                 cut = int(columns[column]), edges[column][int(threshold)]
                 gains[cut] = gains.get(cut, 0.0) + gain
