@@ -5,9 +5,11 @@ READY := .venv/.ready
 
 install: $(READY)
 
+# The import compiles the modules that commands use, in a quarter of the time that pip takes for all of them.
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	PYTHONDONTWRITEBYTECODE= .venv/bin/python -c 'import evidencekit.cli, evidencekit.workflows.job, evidencekit.llm.tuning, pandapower'
 	touch $@
 
 demo: $(READY)

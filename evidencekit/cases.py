@@ -92,6 +92,14 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Variation:
+    """What a tuner is told of a prompt beyond the dataset: the odds of each answer, and how often it was made up."""
+
+    probabilities: list[float]
+    draws: int
+
+
+@dataclass(frozen=True)
 class Verdict:
     """The model's answer on one case. `review` gives the reasons, if any, why a person should look at it."""
 

@@ -18,7 +18,9 @@ class Preset:
     learning_rate: float
     rank: int
     reports: float
-    """Share of tuning cases that carry the whole report after the verdict's code."""
+    """Share of real tuning cases that carry the whole report after the verdict's code."""
+    varied: float
+    """Share of tuning prompts that are variations on the training cases. With 0, the dataset alone is used."""
     scored: int
     """The most distinct prompts that calibration or an evaluation scores; past it they take a sample."""
     mapped: int
@@ -27,9 +29,9 @@ class Preset:
 
 DEMO_EPISODES = 96
 PRESETS = {
-    "cpu": Preset("distilbert/distilgpt2", 72, 400, 24, 3e-3, 32, 0.02, 4000, 500),
-    "quick": Preset("distilbert/distilgpt2", 48, 160, 16, 3e-3, 32, 0.01, 600, 250),
-    "gpu": Preset("Qwen/Qwen3-4B", 192, 1500, 24, 3e-4, 16, 0.25, 20000, 2000),
+    "cpu": Preset("distilbert/distilgpt2", 72, 400, 24, 3e-3, 32, 0.04, 0.5, 4000, 500),
+    "quick": Preset("distilbert/distilgpt2", 48, 160, 16, 3e-3, 32, 0.02, 0.5, 600, 250),
+    "gpu": Preset("Qwen/Qwen3-4B", 192, 1500, 24, 3e-4, 16, 0.5, 0.5, 20000, 2000),
 }
 
 

@@ -106,7 +106,7 @@ def test_tuning_stops_early_and_keeps_the_best_adapter(tiny_model):
     counts = np.array([[0, 9, 0], [0, 0, 9], [9, 0, 0], [9, 0, 0]])
     train, validation = Lessons(CASES, counts, {}), Lessons(CASES, np.roll(counts, 1, axis=1), {})
     untuned = Reasoner.untuned(tiny_model("gpt2"), DECISION)
-    model, stopping = tune_adapter(untuned, train, validation, replace(SMALL, steps=80, reports=0), seed=0)
+    model, stopping = tune_adapter(untuned, train, {}, validation, replace(SMALL, steps=80, reports=0), seed=0)
     scores = {check["step"]: check["brier"] for check in stopping.history}
     assert stopping.kept_step == max(scores) - 30 < 50
     parts = brier_parts(Reasoner(model, untuned.tokenizer).logits(CASES), validation.counts * train.class_weights())

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from evidencekit.cases import Decision, Statements
+from evidencekit.cases import Decision, Statements, Variation
 
 _FLATTEN = 0.6
 """A prompt that is 100 times as common is drawn 16 times as often."""
 _REVISION = 0.05
 """Added to every error, so that lessons already learnt still come up."""
+_PRIOR = 2
+"""The cases that a variation's odds count for, where the training split has that prompt too."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,15 @@ class Lessons:
 
     def sample(self, most: int, seed: int) -> tuple[list[Statements], np.ndarray]:
         """About `most` lessons, with counts scaled so that they stand for all of them."""
-        chance = inclusion_chances(self.counts, most)
-        kept = np.flatnonzero(np.random.default_rng(seed).random(len(chance)) < chance)
-        return [self.statements[at] for at in kept], self.counts[kept] / chance[kept, None]
+        kept, counts = weighted_sample(self.counts, most, seed)
+        return [self.statements[at] for at in kept], counts
+
+
+def weighted_sample(counts: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of about `most` rows of `counts`, and those rows scaled so that they stand for all."""
+    chance = inclusion_chances(counts, most)
+    kept = np.flatnonzero(np.random.default_rng(seed).random(len(chance)) < chance)
+    return kept, counts[kept] / chance[kept, None]
 
 
 def inclusion_chances(counts: np.ndarray, most: int) -> np.ndarray:
@@ -70,9 +79,18 @@ class Curriculum:
     The draw depends on the prompt and never on one case's answer, so it leaves the odds of each answer unbiased.
     """
 
-    def __init__(self, mass: np.ndarray, seed: int) -> None:
-        self._mass = mass**_FLATTEN
-        self._error = np.full(len(mass), np.nan)
+    def __init__(self, lessons: Lessons, variations: Mapping[Statements, Variation], share: float, seed: int) -> None:
+        """The variations that are not among `lessons` come after them, and start with `share` of the draws."""
+        known, none = set(lessons.statements), Variation([0.0] * lessons.counts.shape[1], 0)
+        new = [said for said, variation in variations.items() if variation.draws and said not in known]
+        self.statements = lessons.statements + new
+        counts = _PRIOR * np.array([variations.get(said, none).probabilities for said in self.statements])
+        counts[: len(known)] += lessons.counts
+        weighted = counts * lessons.class_weights()
+        self.targets = weighted / weighted.sum(axis=1, keepdims=True)
+        real, made = weighted[: len(known)].sum(axis=1) ** _FLATTEN, np.array([variations[said].draws for said in new])
+        self._mass = np.r_[(1 - share) * real / real.sum(), share * made / max(1, made.sum())]
+        self._error = np.full(len(self._mass), np.nan)
         self._unseen_error = 1.0
         self.rng = np.random.default_rng(seed)
 

@@ -1,5 +1,6 @@
 """LoRA tuning through trl and peft, with loss on the answer only (equations 8 to 11)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,6 +14,7 @@ from transformers import PrinterCallback, set_seed
 from transformers.pytorch_utils import Conv1D
 from trl import SFTConfig, SFTTrainer
 
+from evidencekit.cases import Statements, Variation
 from evidencekit.llm.lessons import Curriculum, Lessons
 from evidencekit.llm.optimizer import AdapterMuon
 from evidencekit.llm.packing import Ids, forward, pack
@@ -22,7 +24,7 @@ from evidencekit.llm.tokens import Tokenizer
 from evidencekit.presets import Preset
 from evidencekit.progress import progress_bar
 
-_CHECKED_PROMPTS = 200
+_CHECKED_PROMPTS = (80, 200)
 _REPORT_WEIGHT = 0.1
 
 
@@ -39,20 +41,20 @@ class Batch:
 class Batches:
     """The trainer's collator. It draws from the curriculum, so the trainer's dataset only counts the steps."""
 
-    def __init__(self, lessons: Lessons, tokenizer: Tokenizer, preset: Preset, seed: int) -> None:
-        self._lessons, self._tokenizer, self._preset = lessons, tokenizer, preset
-        weighted = lessons.counts * lessons.class_weights()
-        self._targets = weighted / weighted.sum(axis=1, keepdims=True)
-        self.curriculum = Curriculum(weighted.sum(axis=1), seed)
+    def __init__(self, lessons: Lessons, curriculum: Curriculum, tokenizer: Tokenizer, preset: Preset) -> None:
+        self._lessons, self.curriculum, self._tokenizer, self._preset = lessons, curriculum, tokenizer, preset
 
     def __call__(self, _: object) -> dict[str, Batch]:
         drawn, rng = self.curriculum.draw(self._preset.batch), self.curriculum.rng
-        prompts = self._tokenizer.encode([self._lessons.statements[lesson] for lesson in drawn])
-        completions = {}
-        for at in np.flatnonzero(rng.random(len(drawn)) < self._preset.reports).tolist():
-            answer = int(rng.choice(self._targets.shape[1], p=self._targets[drawn[at]]))
+        prompts = self._tokenizer.encode([self.curriculum.statements[lesson] for lesson in drawn])
+        targets, completions = self.curriculum.targets[drawn], {}
+        # Only a real case has a report.
+        reported = (drawn < len(self._lessons.statements)) & (rng.random(len(drawn)) < self._preset.reports)
+        for at in np.flatnonzero(reported).tolist():
+            odds = targets[at] * (self._lessons.counts[drawn[at]] > 0)
+            answer = int(rng.choice(len(odds), p=odds / odds.sum()))
             completions[at] = self._tokenizer.completion(prompts[at], self._lessons.completions[drawn[at], answer])
-        return {"batch": Batch(drawn, [prompt.ids for prompt in prompts], self._targets[drawn], completions)}
+        return {"batch": Batch(drawn, [prompt.ids for prompt in prompts], targets, completions)}
 
 
 def answer_loss(model: Any, base: Any, codes: list[int], batch: Batch) -> tuple[torch.Tensor, np.ndarray]:
@@ -92,7 +94,12 @@ class _VerdictTrainer(SFTTrainer):
 
 
 def tune_adapter(
-    reasoner: Reasoner, train: Lessons, validation: Lessons, preset: Preset, seed: int
+    reasoner: Reasoner,
+    train: Lessons,
+    variations: Mapping[Statements, Variation],
+    validation: Lessons,
+    preset: Preset,
+    seed: int,
 ) -> tuple[Any, EarlyStopping]:
     """The peft model with the kept adapter, and the validation checks. The reasoner's model is changed in place."""
     set_seed(seed)
@@ -109,7 +116,8 @@ def tune_adapter(
         fan_in_fan_out=transposed,
     )
     model = get_peft_model(reasoner.model, lora)
-    statements, counts = validation.sample(_CHECKED_PROMPTS, seed)
+    # A short run checks fewer prompts, or it would spend as long checking as learning.
+    statements, counts = validation.sample(int(np.clip(preset.steps // 2, *_CHECKED_PROMPTS)), seed)
     checked, weights = [tokens.ids for tokens in tokenizer.encode(statements)], counts * train.class_weights()
 
     def check() -> np.ndarray:
@@ -141,7 +149,7 @@ def tune_adapter(
         trainer = _VerdictTrainer(
             model=model,
             args=settings,
-            data_collator=Batches(train, tokenizer, preset, seed),
+            data_collator=Batches(train, Curriculum(train, variations, preset.varied, seed), tokenizer, preset),
             train_dataset=Dataset.from_dict({"step": range(preset.steps)}),
             processing_class=tokenizer.base,
             callbacks=[stopping],

@@ -33,6 +33,13 @@ class Encoded:
     patterns: np.ndarray
     pattern: np.ndarray
 
+    def tally(self, index: np.ndarray, labels: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The patterns of the rows at `index`, which of those each row has, and each one's rows of each label."""
+        present, which = np.unique(self.pattern[index], return_inverse=True)
+        counts = np.zeros((len(present), len(labels)))
+        np.add.at(counts, (which, self.rows.about["label"][index].replace_strict(labels, range(len(labels)))), 1)
+        return self.patterns[present], which, counts
+
 
 @dataclass(frozen=True)
 class Encoder:

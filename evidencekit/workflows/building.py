@@ -18,7 +18,8 @@ from evidencekit.qa_builders.prepare import prepare
 from evidencekit.qa_builders.summary import Summary, summarise
 from evidencekit.readers import find_files
 from evidencekit.runs import SPEC, RunFolder, file_hash, write_json
-from evidencekit.tables.encoder import fit_encoder
+from evidencekit.tables.encoder import Encoded, Encoder, fit_encoder
+from evidencekit.tables.rows import Rows
 from evidencekit.tables.signal import chance_auc
 from evidencekit.tables.spec import BY_FOLDER, Label, Spec, load_spec
 from evidencekit.tables.splits import TRAIN
@@ -40,6 +41,16 @@ class Built:
 
 def as_paths(data: Paths) -> list[Path]:
     return [Path(path) for path in ([data] if isinstance(data, str | os.PathLike) else data)]
+
+
+def stored_rows(folder: RunFolder, encoder: Encoder) -> tuple[Encoded, np.ndarray]:
+    """The rows that a run was built from, and the split of each."""
+    path = folder.path / "rows.parquet"
+    try:
+        frame = pl.read_parquet(path, glob=False)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"{path} is missing or damaged; restore it, or start a new run.") from error
+    return encoder.encode(Rows.from_frame(frame.drop("side"))), frame["side"].to_numpy()
 
 
 def build(

@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import polars as pl
 
 from evidencekit.cases import Statements, Verdict
-from evidencekit.errors import InputError
 from evidencekit.llm.calibration import DOUBT, Calibration, check_budget, decide
 from evidencekit.llm.lessons import inclusion_chances
 from evidencekit.presets import model_name
@@ -21,9 +19,9 @@ from evidencekit.readers import Table
 from evidencekit.runs import STAGES, RunFolder, write_json
 from evidencekit.tables.cells import read_all
 from evidencekit.tables.encoder import Encoded, Encoder
-from evidencekit.tables.rows import Rows, load_rows
+from evidencekit.tables.rows import load_rows
 from evidencekit.tables.spec import Spec
-from evidencekit.workflows.building import Built, PathLike, Paths, as_paths
+from evidencekit.workflows.building import Built, PathLike, Paths, as_paths, stored_rows
 from evidencekit.workflows.tuning import Tuned
 
 if TYPE_CHECKING:
@@ -74,13 +72,7 @@ class Detector:
 
     @cached_property
     def stored(self) -> tuple[Encoded, np.ndarray]:
-        """The rows that the run was built from, and the split of each."""
-        path = self.folder.path / "rows.parquet"
-        try:
-            frame = pl.read_parquet(path, glob=False)
-        except (OSError, pl.exceptions.PolarsError) as error:
-            raise InputError(f"{path} is missing or damaged; restore it, or start a new run.") from error
-        return self.encoder.encode(Rows.from_frame(frame.drop("side"))), frame["side"].to_numpy()
+        return stored_rows(self.folder, self.encoder)
 
     def read(self, data: Paths) -> list[Table]:
         return read_all(as_paths(data), self.spec)
@@ -124,10 +116,7 @@ class Detector:
 
     def sample(self, encoded: Encoded, index: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The labelled rows at `index` that read as one of about `most` prompts, and how many each stands for."""
-        which = np.unique(encoded.pattern[index], return_inverse=True)[1]
-        classes = encoded.rows.about["label"][index].rank("dense").to_numpy() - 1
-        counts = np.zeros((which.max() + 1, classes.max() + 1))
-        np.add.at(counts, (which, classes), 1)
+        _, which, counts = encoded.tally(index, sorted(encoded.rows.about["label"][index].unique()))
         chance = inclusion_chances(counts, most)
         kept = (np.random.default_rng(self.built.seed).random(len(chance)) < chance)[which]
         return index[kept], 1 / chance[which[kept]]

@@ -4,13 +4,21 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from evidencekit.cases import Statements, Variation
 from evidencekit.llm.calibration import calibrate, check_budget
-from evidencekit.llm.lessons import Lessons
+from evidencekit.llm.lessons import Lessons, weighted_sample
 from evidencekit.llm.tokens import Frame
 from evidencekit.presets import Preset, find_preset
 from evidencekit.progress import log
 from evidencekit.runs import RunFolder, file_hash, write_json
-from evidencekit.workflows.building import Built, PathLike
+from evidencekit.tables.encoder import Encoder
+from evidencekit.tables.splits import TRAIN
+from evidencekit.tables.variations import vary
+from evidencekit.workflows.building import Built, PathLike, stored_rows
+
+_MOST_VARIED = 12_000
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,8 @@ def tune(
 
         train, validation = (Lessons.read(path, built.decision) for path in splits)
         log.info("Tuning %s on %s distinct prompts", settings.model, f"{len(train.statements):,}")
-        adapted, stopping = tune_adapter(reasoner, train, validation, settings, built.seed)
+        variations = _variations(folder, built) if settings.varied else {}
+        adapted, stopping = tune_adapter(reasoner, train, variations, validation, settings, built.seed)
         adapted.save_pretrained(scratch / "adapter", save_embedding_layers=False)
         # safetensors writes for the owner alone, whatever the umask.
         shutil.copymode(scratch / "adapter" / ADAPTER_CONFIG, scratch / "adapter" / ADAPTER_WEIGHTS)
@@ -76,3 +85,11 @@ def tune(
     tuned = folder.read("tuning.json", Tuned)
     folder.ensure("calibrate", {}, fit_calibration)
     return tuned
+
+
+def _variations(folder: RunFolder, built: Built) -> dict[Statements, Variation]:
+    encoder = folder.read("encoder.json", Encoder)
+    encoded, side = stored_rows(folder, encoder)
+    patterns, _, counts = encoded.tally(np.flatnonzero(side == TRAIN), built.decision.labels)
+    kept, counts = weighted_sample(counts, _MOST_VARIED, built.seed)
+    return vary(encoder, patterns[kept], counts, built.seed)
