@@ -31,6 +31,10 @@ _WORTH_FEATURE, _WORTH_CUTS = 0.0002, 0.002
 """The fall in loss, as a share of the prior's, that another feature or a finer banding must bring."""
 _WORTH_SUSPECT = 0.01
 """The same for a suspect feature. These are offered last, and must do far more."""
+_HANDFUL, _REINFORCED = 4, 8
+"""A choice of up to this many features is reinforced, up to that many."""
+_SOLVED, _WORTH_ALONE = 0.02, 0.01
+"""Shares of the prior's loss that need no reinforcing, and of all the merit that a reinforcement must have."""
 
 
 @dataclass(frozen=True)
@@ -155,7 +159,7 @@ def _merit(problem: _Problem, fit: _Fit, pool: np.ndarray, seed: int, trees: int
     return merit
 
 
-def _choose_features(problem: _Problem, suspect: np.ndarray, most: int) -> list[int]:
+def _choose_features(problem: _Problem, suspect: np.ndarray, most: int) -> tuple[list[int], _Fit]:
     everything, chosen = np.unique(problem.owner), list[int]()
     fit = prior = _prior(problem)
     rounds = [(everything[~suspect[everything]], _WORTH_FEATURE), (everything[suspect[everything]], _WORTH_SUSPECT)]
@@ -178,7 +182,21 @@ def _choose_features(problem: _Problem, suspect: np.ndarray, most: int) -> list[
                     advance(1)
                 else:
                     refused[best], misses = refused[best] + 3, misses + 1
-    return chosen
+    return chosen, fit
+
+
+def _reinforcements(problem: _Problem, chosen: Sequence[int], fit: _Fit, suspect: np.ndarray, most: int) -> list[int]:
+    """The features that say most on their own, where a handful were chosen and those still err on held-out rows.
+
+    When the traffic differs from fold to fold, a real cause often helps in one fold only, and so is refused. A verdict
+    on the few that are left then fails on the next period.
+    """
+    prior, offered = _prior(problem), np.flatnonzero(~suspect)
+    if len(chosen) > _HANDFUL or fit.loss < _SOLVED * prior.loss or not len(offered):
+        return []
+    merit = _merit(problem, prior, offered, problem.seed, 8)
+    ranked = [f for f in np.argsort(-merit, kind="stable").tolist() if merit[f] > _WORTH_ALONE * merit.sum()]
+    return [feature for feature in ranked if feature not in chosen][: min(_REINFORCED, most) - len(chosen)]
 
 
 def _best_nominee(problem: _Problem, fit: _Fit, chosen: Sequence[int], nominees: Sequence[int]) -> int:
@@ -195,13 +213,13 @@ def _columns(problem: _Problem, features: Sequence[int]) -> np.ndarray:
     return problem.x[:, np.isin(problem.owner, features)]
 
 
-def _choose_cuts(problem: _Problem, chosen: Sequence[int]) -> list[tuple[int, int]]:
-    """(column, cut) pairs: the least useful are dropped in rounds, and more are kept only if they earn it."""
+def _choose_cuts(problem: _Problem, chosen: Sequence[int], fewest: int) -> list[tuple[int, int]]:
+    """(column, cut) pairs: the least useful are dropped in rounds, and past `fewest` a feature they must earn it."""
     prior = _prior(problem)
     columns = np.flatnonzero(np.isin(problem.owner, chosen))
     cuts = [(int(column), cut) for column in columns for cut in range(-1, int(problem.x[:, column].max()))]
     trials = []
-    for size in (20, 12, 8, 6, 5, 4, 3, 2):
+    for size in (20, 12, 8, *range(_MOST_CUTS, fewest - 1, -1)):
         x, edges = _banded(problem, columns, cuts)
         gains: dict[tuple[int, int], float] = {}
         for tree in _boost(problem, x, prior.scores[0], np.ones(len(problem.y), bool), 16)[1]:
@@ -272,8 +290,11 @@ def select(
         _folds(y, units[sample], None if ordered else rng),
         seed,
     )
-    chosen = _choose_features(problem, np.array(suspect), most)
-    kept = _choose_cuts(problem, chosen)
+    chosen, fit = _choose_features(problem, np.array(suspect), most)
+    added = _reinforcements(problem, chosen, fit, np.array(suspect), most)
+    chosen += added
+    # Folds that refuse real causes would refuse their cuts too.
+    kept = _choose_cuts(problem, chosen, fewest=5 if added else 2)
     bands = {
         position: sorted(
             float(cuts[position][c]) for k, c in kept if owner[k] == position and position in cuts and c >= 0
