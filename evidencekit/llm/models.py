@@ -1,5 +1,6 @@
 """Loading a base model, by hub name or folder."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,11 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCa
 from transformers.utils import logging
 
 from evidencekit.errors import InputError
+
+# oneDNN and torch's wrapper of it each keep 1,024 bfloat16 kernels, one for each shape. Packed batches seldom repeat
+# a shape, so those would grow to a gigabyte and more. Both read their limit at the first kernel.
+for _limit in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_limit, "64")
 
 
 @contextmanager

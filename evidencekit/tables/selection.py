@@ -33,8 +33,8 @@ _WORTH_SUSPECT = 0.01
 """The same for a suspect feature. These are offered last, and must do far more."""
 _HANDFUL, _REINFORCED = 4, 8
 """A choice of up to this many features is reinforced, up to that many."""
-_SOLVED, _WORTH_ALONE = 0.02, 0.01
-"""Shares of the prior's loss that need no reinforcing, and of all the merit that a reinforcement must have."""
+_SOLVED = 0.02
+"""A share of the prior's loss so small that it needs no reinforcing."""
 
 
 @dataclass(frozen=True)
@@ -185,18 +185,23 @@ def _choose_features(problem: _Problem, suspect: np.ndarray, most: int) -> tuple
     return chosen, fit
 
 
-def _reinforcements(problem: _Problem, chosen: Sequence[int], fit: _Fit, suspect: np.ndarray, most: int) -> list[int]:
-    """The features that say most on their own, where a handful were chosen and those still err on held-out rows.
+def _reinforced(problem: _Problem, chosen: list[int], fit: _Fit, most: int) -> list[int]:
+    """Where a handful were chosen and those still err, add what best explains the errors, with no test on the folds.
 
     When the traffic differs from fold to fold, a real cause often helps in one fold only, and so is refused. A verdict
     on the few that are left then fails on the next period.
     """
-    prior, offered = _prior(problem), np.flatnonzero(~suspect)
-    if len(chosen) > _HANDFUL or fit.loss < _SOLVED * prior.loss or not len(offered):
-        return []
-    merit = _merit(problem, prior, offered, problem.seed, 8)
-    ranked = [f for f in np.argsort(-merit, kind="stable").tolist() if merit[f] > _WORTH_ALONE * merit.sum()]
-    return [feature for feature in ranked if feature not in chosen][: min(_REINFORCED, most) - len(chosen)]
+    prior, everything, room = _prior(problem), np.unique(problem.owner), min(_REINFORCED, most)
+    if len(chosen) > _HANDFUL:
+        return chosen
+    while len(chosen) < room and fit.loss > _SOLVED * prior.loss:
+        merit = _merit(problem, fit, everything, problem.seed, 8)
+        merit[chosen] = 0
+        if not merit.any():
+            break
+        chosen = [*chosen, int(merit.argmax())]
+        fit = _fit(problem, _columns(problem, chosen), prior.scores, 12)
+    return chosen
 
 
 def _best_nominee(problem: _Problem, fit: _Fit, chosen: Sequence[int], nominees: Sequence[int]) -> int:
@@ -290,11 +295,10 @@ def select(
         _folds(y, units[sample], None if ordered else rng),
         seed,
     )
-    chosen, fit = _choose_features(problem, np.array(suspect), most)
-    added = _reinforcements(problem, chosen, fit, np.array(suspect), most)
-    chosen += added
+    tested, fit = _choose_features(problem, np.array(suspect), most)
+    chosen = _reinforced(problem, tested, fit, most)
     # Folds that refuse real causes would refuse their cuts too.
-    kept = _choose_cuts(problem, chosen, fewest=5 if added else 2)
+    kept = _choose_cuts(problem, chosen, fewest=2 if chosen == tested else 5)
     bands = {
         position: sorted(
             float(cuts[position][c]) for k, c in kept if owner[k] == position and position in cuts and c >= 0
