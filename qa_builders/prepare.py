@@ -92,8 +92,10 @@ def _ignored(given: Spec, spec: Spec, tables: Sequence[Table]) -> list[str]:
 
 
 def _idle_entries(given: Spec, spec: Spec, tables: Sequence[Table]) -> list[str]:
-    """A misspelt `ignore` would otherwise leave a leak in without a word."""
+    """A misspelt entry would otherwise leave a leak in, or a column untyped, without a word."""
     names = {name for table in tables for name in table.cells.columns}
+    undescribed = [key for key in given.columns if not any(matches(name, [key]) for name in names)]
     names |= {column.modality for column in spec.columns.values() if column.modality}
     idle = [p for p in given.ignore + given.keep if not any(matches(n, [p, p.rpartition(":")[0]]) for n in names)]
-    return [f"These entries of ignore or keep fit no column: {', '.join(idle)}."] if idle else []
+    found = {"ignore or keep": idle, "[columns]": undescribed}
+    return [f"These entries of {part} fit no column: {', '.join(keys)}." for part, keys in found.items() if keys]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+import transformers
 from conftest import make_log
 from sklearn.metrics import f1_score
 
@@ -146,12 +147,14 @@ def test_another_word_for_benign_scores_the_same(detector, tmp_path):
     ]
 
 
-def test_a_build_makes_one_class_of_the_words_for_benign_and_lists_what_it_ignores(log_file, tmp_path):
-    test = saved(make_log(seed=5, episodes=3).with_columns(pl.col("label").replace("normal", "BENIGN")), tmp_path)
-    spec = Spec(label=Label(column="label"), ignore=["noi*", "packets:step"])
+@pytest.mark.parametrize("word", ["BENIGN", "0", "false"])
+def test_a_build_makes_one_class_of_the_words_for_benign_and_lists_what_it_ignores(word, log_file, tmp_path):
+    test = saved(make_log(seed=5, episodes=3).with_columns(pl.col("label").replace("normal", word)), tmp_path)
+    spec = Spec(label=Label(column="label"), ignore=["noi*", "packets:step"], columns={"pakets": {}, "volt*": {}})
     summary = evidencekit.build(log_file, tmp_path / "run", spec=spec, test=test)
     assert list(summary.counts) == ["normal", "flood", "spoof"] and summary.counts["normal"]["test"] == 210
     assert "Ignored, as the spec says: noise, packets:step." in summary.notes
+    assert "These entries of [columns] fit no column: pakets." in summary.notes
 
 
 def test_an_evaluation_says_when_it_has_training_rows_or_lacks_a_class(detector, log_file, tmp_path):
@@ -162,3 +165,12 @@ def test_an_evaluation_says_when_it_has_training_rows_or_lacks_a_class(detector,
     assert "training rows" in seen and "no case of" not in seen
     assert "no case of flood, spoof" in " ".join(calm.notes) and "training rows" not in " ".join(calm.notes)
     assert calm.per_class["normal"].cases == 840
+
+
+def test_a_model_with_other_weights_is_refused(job, small, log_file, tmp_path):
+    other = shutil.copytree(small.model, tmp_path / "model")
+    model = transformers.AutoModelForCausalLM.from_pretrained(other)
+    next(model.transformer.h[1].mlp.parameters()).data[3, 5] += 0.5
+    model.save_pretrained(other)
+    with pytest.raises(InputError, match="other weights"):
+        evidencekit.predict(job.report.parent, log_file, model=other)

@@ -77,6 +77,11 @@ def load_model(name: str, *, tuning: bool = False) -> Any:
     return model.to(device).eval()
 
 
+def checksum(model: Any) -> int:
+    """Of the weights. It does not depend on their names, their layout, or whether they were loaded in bfloat16."""
+    return sum(int(weights.detach().bfloat16().view(torch.int16).sum()) for weights in model.parameters())
+
+
 def context_length(config: Any) -> int:
     """The longest prompt in which every token sees all that came before it."""
     text = config.get_text_config()

@@ -12,7 +12,7 @@ import torch
 
 from evidencekit.cases import Decision, Statements
 from evidencekit.errors import InputError
-from evidencekit.llm.models import context_length, load_model, load_tokenizer
+from evidencekit.llm.models import checksum, context_length, load_model, load_tokenizer
 from evidencekit.llm.packing import Ids, batches, forward, pack
 from evidencekit.llm.tokens import Frame, Tokenizer
 from evidencekit.progress import progress_bar
@@ -35,7 +35,8 @@ class Reasoner:
         return cls(model, Tokenizer(tokenizer, frame or Frame.of(tokenizer), decision, context_length(model.config)))
 
     @classmethod
-    def tuned(cls, name: str, decision: Decision, frame: Frame, adapter: Path) -> Reasoner:
+    def tuned(cls, name: str, decision: Decision, frame: Frame, adapter: Path, weights: int) -> Reasoner:
+        """`weights` is the checksum of the base model that the adapter was tuned on."""
         from peft import PeftModel
 
         fix = "restore it, or tune again with --overwrite"
@@ -44,10 +45,15 @@ class Reasoner:
             if not file.is_file():
                 raise InputError(f"{file} is missing; {fix}.")
         base = cls.untuned(name, decision, frame)
+        if checksum(base.model) != weights:
+            raise InputError(
+                f"The model {name} has other weights than the one that this run was tuned on; "
+                "give --model that one, or tune again with --overwrite."
+            )
         try:
             adapted = PeftModel.from_pretrained(base.model, adapter)
         except Exception as error:  # JSON, safetensors, peft and torch share no base class.
-            raise InputError(f"{adapter} is damaged, or was not tuned on the model {name}; {fix}.") from error
+            raise InputError(f"{adapter} is damaged; {fix}.") from error
         return cls(adapted.merge_and_unload().eval(), base.tokenizer)
 
     def logits(self, cases: Sequence[Statements]) -> np.ndarray:

@@ -89,7 +89,9 @@ def guess_classes(values: Sequence[str], benign: Sequence[str] = ()) -> dict[str
     classes = {}
     for value in values:
         word = fold(value)
-        is_benign = matches(value, benign) if benign else _BENIGN.fullmatch(word) or _BENIGN_BESIDE.get(word) in present
+        # Among other numbers, a 0 is only known to mean no where a 1 is there to mean yes.
+        says_no = word in _NO and (_BENIGN_BESIDE[word] in present or not any(map(str.isdigit, present - {word})))
+        is_benign = matches(value, benign) if benign else says_no or _BENIGN.fullmatch(word)
         kind: Kind = "benign" if is_benign else "fault" if _FAULT.fullmatch(word) else "attack"
         surface = next((name for name, words in _SURFACES.items() if kind == "attack" and re.search(words, word)), None)
         classes[value] = LabelClass(kind=kind, surface=surface)

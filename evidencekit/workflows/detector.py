@@ -54,9 +54,9 @@ class Detector:
         return run if model is None else cls(run.folder.path, model)
 
     def cached(self, stage: str, inputs: dict[str, Any], kind: type[T], compute: Callable[[], T]) -> T:
-        """A stage of one JSON file. It stays in memory if the run is read-only or the model is from elsewhere."""
+        """A stage of one JSON file. It stays in memory if the run is read-only."""
         (file,) = STAGES[stage].files
-        if os.access(self.folder.path, os.W_OK) and self.model == self.tuned.preset.model:
+        if os.access(self.folder.path, os.W_OK):
             self.folder.ensure(stage, inputs, lambda scratch: write_json(scratch / file, compute()))
         elif not self.folder.holds(stage, inputs):
             if (key := f"{stage} {inputs}") not in self._unsaved:
@@ -68,7 +68,7 @@ class Detector:
     def reasoner(self) -> Reasoner:
         from evidencekit.llm.scoring import Reasoner
 
-        return Reasoner.tuned(self.model, self.decision, self.tuned.frame, self.folder.path / "adapter")
+        return Reasoner.tuned(self.model, self.decision, self.tuned.frame, self.folder.path / "adapter", self.tuned.weights)
 
     @cached_property
     def stored(self) -> tuple[Encoded, np.ndarray]:

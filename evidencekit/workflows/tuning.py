@@ -27,6 +27,8 @@ class Tuned:
 
     preset: Preset
     frame: Frame
+    weights: int
+    """A checksum of the base model, on which alone the adapter means anything."""
     history: list[dict[str, float]]
     kept_step: int
 
@@ -56,8 +58,10 @@ def tune(
         from evidencekit.llm.scoring import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Reasoner
 
         reasoner = Reasoner.untuned(settings.model, built.decision, tuning=True)
+        from evidencekit.llm.models import checksum
         from evidencekit.llm.tuning import tune_adapter
 
+        weights = checksum(reasoner.model)
         train, validation = (Lessons.read(path, built.decision) for path in splits)
         log.info("Tuning %s on %s distinct prompts", settings.model, f"{len(train.statements):,}")
         variations = _variations(folder, built) if settings.varied else {}
@@ -66,14 +70,14 @@ def tune(
         # safetensors writes for the owner alone, whatever the umask.
         shutil.copymode(scratch / "adapter" / ADAPTER_CONFIG, scratch / "adapter" / ADAPTER_WEIGHTS)
         write_json(
-            scratch / "tuning.json", Tuned(settings, reasoner.tokenizer.frame, stopping.history, stopping.kept_step)
+            scratch / "tuning.json", Tuned(settings, reasoner.tokenizer.frame, weights, stopping.history, stopping.kept_step)
         )
 
     def fit_calibration(scratch: Path) -> None:
         from evidencekit.llm.scoring import Reasoner
 
         # The adapter is loaded as every later command will load it, so the calibration is of that very model.
-        reasoner = Reasoner.tuned(settings.model, built.decision, tuned.frame, folder.path / "adapter")
+        reasoner = Reasoner.tuned(settings.model, built.decision, tuned.frame, folder.path / "adapter", tuned.weights)
         train, validation = (Lessons.read(path, built.decision) for path in splits)
         statements, counts = validation.sample(settings.scored, built.seed)
         log.info("Calibrating on %s distinct validation prompts", f"{len(statements):,}")
