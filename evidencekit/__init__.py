@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from evidencekit.workflows.detector import Detector, predict
     from evidencekit.workflows.evaluation import evaluate
     from evidencekit.workflows.explanation import explain
-    from evidencekit.workflows.job import demo, run
+    from evidencekit.workflows.job import demo, find_anomalies, run
     from evidencekit.workflows.tuning import tune
 
-__all__ = ["Detector", "InputError", "build", "demo", "evaluate", "explain", "predict", "run", "tune"]
+__all__ = ["Detector", "InputError", "build", "demo", "evaluate", "explain", "find_anomalies", "predict", "run", "tune"]
 
 _WORKFLOWS = {
     "Detector": "detector",
@@ -21,6 +21,7 @@ _WORKFLOWS = {
     "demo": "job",
     "evaluate": "evaluation",
     "explain": "explanation",
+    "find_anomalies": "job",
     "predict": "detector",
     "run": "job",
     "tune": "tuning",

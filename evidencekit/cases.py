@@ -51,8 +51,10 @@ class Evidence:
 @dataclass(frozen=True)
 class Answer:
     label: str
-    kind: Kind
+    kind: Kind | Literal["anomaly"]
     surface: str
+    technique: str | None = None
+    """Its id in ATT&CK for ICS."""
 
 
 @dataclass(frozen=True)
@@ -85,10 +87,19 @@ class Case:
     ablations: tuple[Statements, ...]
     unsaid: tuple[str, ...]
     """Columns outside their benign range that no item of evidence comes from."""
+    facts: tuple[Evidence, ...]
+    """Every item that the encoder has, in its order, whether or not the prompt says it."""
+    bands: tuple[int, ...]
+    """The band that each of `facts` falls in."""
 
     @property
     def statements(self) -> Statements:
         return tuple(item.statement for item in self.evidence)
+
+    @property
+    def ablatable(self) -> list[bool]:
+        """Whether each item of evidence has a benign value that the prompt would say differently."""
+        return [ablated != self.statements for ablated in self.ablations]
 
 
 @dataclass(frozen=True)
@@ -110,6 +121,8 @@ class Verdict:
     probabilities: dict[str, float]
     review: tuple[str, ...]
     simulated: bool
+    unlabelled: bool = False
+    """Whether it comes from a baseline of normal rows, and not from a model tuned on labels."""
 
     @property
     def label(self) -> str:

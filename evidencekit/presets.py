@@ -24,14 +24,16 @@ class Preset:
     scored: int
     """The most distinct prompts that calibration or an evaluation scores; past it they take a sample."""
     mapped: int
-    """Training prompts whose heatmaps the surrogate tree is fitted on."""
+    """Training prompts that head weights and the tree on heat are fitted on. The explainer's other samples scale with it."""
+    shown: int
+    """Incidents that a report explains."""
 
 
 DEMO_EPISODES = 96
 PRESETS = {
-    "cpu": Preset("distilbert/distilgpt2", 72, 400, 24, 3e-3, 32, 0.04, 0.5, 4000, 500),
-    "quick": Preset("distilbert/distilgpt2", 48, 160, 16, 3e-3, 32, 0.02, 0.5, 600, 250),
-    "gpu": Preset("Qwen/Qwen3-4B", 192, 1500, 24, 3e-4, 16, 0.5, 0.5, 20000, 2000),
+    "cpu": Preset("distilbert/distilgpt2", 72, 400, 24, 3e-3, 32, 0.04, 0.5, 4000, 400, 30),
+    "quick": Preset("distilbert/distilgpt2", 48, 160, 16, 3e-3, 32, 0.02, 0.5, 600, 120, 9),
+    "gpu": Preset("Qwen/Qwen3-4B", 192, 1500, 24, 3e-4, 16, 0.5, 0.5, 20000, 2000, 200),
 }
 
 

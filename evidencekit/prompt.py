@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from evidencekit.cases import CODES, Decision, Statements
+from evidencekit.cases import CODES, Answer, Decision, Statements
 
 _NOT_PLAIN = re.compile(r"[^\w .\-/+%°#]+")
 _TOKEN = re.compile(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,2}|\d{1,3}|<=|\S")
@@ -41,3 +41,10 @@ def render(decision: Decision, statements: Statements) -> Prompt:
         spans.append((len(text), len(text) + len(statement)))
         text += statement
     return Prompt(text + "\n", tuple(spans))
+
+
+def report_opening(decision: Decision, answer: Answer) -> str:
+    """The answer's code and its report, up to the reasoning. A class that was never trained on has the code `?`."""
+    code = CODES[decision.answers.index(answer)] if answer in decision.answers else "?"
+    attack = "yes" if answer.kind == "attack" else "no"
+    return f"{code}\nattack: {attack}\ntype: {plain(answer.label)}\nsurface: {answer.surface}\nreasoning:"

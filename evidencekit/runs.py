@@ -30,18 +30,21 @@ class Stage:
     """Whether replacing it needs the user's word. The other stages are quick to work out again."""
 
 
-_FROM_THE_MODEL = ("evaluate", "surrogate")
+_FIRST = {"build", "baseline"}
+"""A run starts from one of these: from labels, or from normal rows alone."""
+_FROM_THE_MODEL = ("evaluate", "explainer")
 STAGES = {
     "simulate": Stage(("microgrid",), precious=True),
     "build": Stage(
-        (SPEC, "dataset", "rows.parquet", "encoder.json", "build.json"),
+        (SPEC, "dataset", "rows.parquet", "encoder.json", "novelty.json", "build.json"),
         ("tune", "calibrate", *_FROM_THE_MODEL),
         precious=True,
     ),
     "tune": Stage(("adapter", "tuning.json"), ("calibrate", *_FROM_THE_MODEL), precious=True),
     "calibrate": Stage(("calibration.json",), _FROM_THE_MODEL),
     "evaluate": Stage(("evaluation.json",)),
-    "surrogate": Stage(("surrogate.json",)),
+    "explainer": Stage(("explainer.json",)),
+    "baseline": Stage((SPEC, "baseline.json"), precious=True),
 }
 
 
@@ -107,6 +110,10 @@ class RunFolder:
 
     def require(self, stage: str) -> None:
         stages = self.stages()
+        if "baseline" in stages:
+            raise InputError(
+                f"{self.path} was made from a baseline and has no model; make a run with --label for that."
+            )
         if "build" not in stages:
             raise InputError(
                 f"{self.path} is not a run folder; make one with `evidencekit run` or `evidencekit build`."
@@ -125,8 +132,8 @@ class RunFolder:
             make(scratch)
             # The manifest disowns the old files before they go, and owns the new ones only once all are in place.
             stale = (name, *STAGES[name].invalidates)
-            self._drop(scratch, stale, report="calibrate" in stale)
-            if name == "build":
+            self._drop(scratch, stale, report=name == "baseline" or "calibrate" in stale)
+            if name in _FIRST:
                 self._record(scratch, settings={})
             for file in STAGES[name].files:
                 (scratch / file).replace(self.path / file)
@@ -153,6 +160,10 @@ class RunFolder:
     def _is_current(self, name: str, inputs: dict[str, Any], overwrite: bool) -> bool:
         if not (self.path / MANIFEST).exists() and (taken := sorted(filter(Path.exists, self.files()))):
             raise InputError(f"{self.path} is not a run and already has {taken[0].name}; give --out a new folder.")
+        if name in _FIRST and (_FIRST - {name}) & set(self.stages()):
+            raise InputError(
+                f"{self.path} holds another kind of run; give a run with labels and one without a folder each."
+            )
         made = self.stages().get(name)
         if made is None or overwrite:
             return False

@@ -1,89 +1,123 @@
-"""One verdict, with its heatmaps, its ranked evidence, its path and its words."""
+"""One verdict with all that explains it. It saves, exports and draws itself without the model."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from evidencekit.cases import Case, Evidence, Statements, Verdict
-from evidencekit.llm.scoring import Reasoner
+from evidencekit.cases import Case, Evidence, Verdict
 
-from .alignment import Heatmap, evidence_heatmap, heat_features
-from .heatmaps import token_heatmaps
-from .surrogate import Step, Tree
-from .words import describe
+from .alignment import Heatmap
+from .counterfactual import Flip
+from .generation import Reasoning
+from .incidents import Incident
+from .location import Asset, locate, recommend
+from .ocsf import detection_finding
+from .page import render_card
+from .rules import Condition
+from .surrogate import Step
+from .topology import Topology
+from .words import SLIGHT, describe
 
 
 @dataclass(frozen=True)
+class Trust:
+    """The run's figures on held-out cases. The correlation is `None` where prompts have too few items to rank."""
+
+    tree_fidelity: float
+    tree_leaves: int
+    map_correlation: float | None
+
+
+@dataclass(frozen=True, eq=False)
 class Explanation:
-    """It holds all that a page needs, so it can be drawn without the model."""
+    """The fields after `incident` come from the language model, so an anomaly has none of them."""
 
     verdict: Verdict
     case: Case
     importance: list[float]
     """For each item of the case, how far the verdict's log-odds fall when it takes its benign value."""
-    tokens: list[str]
+    topology: Topology | None = field(default=None, repr=False)
+    incident: Incident | None = None
+    layers: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    """The one-pass map, by layer and item: positive for the verdict, and negative against it."""
+    estimates: dict[str, list[float]] = field(default_factory=dict)
+    """Other measures of each item's importance, by method."""
+    tokens: list[str] = field(default_factory=list)
     """The prompt from its first item of evidence on, as the model reads it."""
-    heatmaps: dict[str, Heatmap]
-    path: list[Step]
-    path_label: str
+    heatmaps: dict[str, Heatmap] = field(default_factory=dict, repr=False)
+    path: list[Condition] = field(default_factory=list)
+    path_label: str | None = None
+    heat_path: list[Step] = field(default_factory=list)
+    heat_label: str | None = None
+    flip: Flip | None = None
+    generated: Reasoning | None = None
+    trust: Trust | None = None
 
     @property
     def path_agrees(self) -> bool:
         return self.path_label == self.verdict.label
 
     @property
+    def order(self) -> list[int]:
+        """The positions of the case's items, most important first."""
+        return np.argsort(-np.array(self.importance), kind="stable").tolist()
+
+    @property
     def evidence(self) -> list[tuple[Evidence, float]]:
         """Each item and its importance, most important first."""
-        return sorted(zip(self.case.evidence, self.importance, strict=True), key=lambda pair: -pair[1])
+        return [(self.case.evidence[at], self.importance[at]) for at in self.order]
+
+    @property
+    def deciding(self) -> list[Evidence]:
+        return [item for item, fall in self.evidence if fall >= SLIGHT]
+
+    @property
+    def assets(self) -> list[Asset]:
+        return locate(self.case, self.verdict.answer, self.deciding, self.topology)
+
+    @property
+    def action(self) -> str:
+        return recommend(self.verdict.answer, self.assets, self.deciding)
 
     @property
     def text(self) -> str:
-        return describe(self.verdict, self.case, self.evidence, self.path, self.path_label)
+        return describe(self)
 
     def to_json(self) -> dict[str, Any]:
-        signal, heatmap = next(iter(self.heatmaps.items()))
-        heat = dict(zip(self.case.evidence, heatmap.reconstructed.T.tolist(), strict=True))
+        evidence = [
+            asdict(self.case.evidence[at])
+            | {
+                "importance": self.importance[at],
+                "estimates": {method: scores[at] for method, scores in self.estimates.items()},
+                "heat": [float(layer[at]) for layer in self.layers],
+            }
+            for at in self.order
+        ]
+        parts = {"incident": self.incident, "flip": self.flip, "generated": self.generated, "trust": self.trust}
         return self.verdict.to_json() | {
-            "evidence": [asdict(item) | {"importance": fall, "heat": heat[item]} for item, fall in self.evidence],
-            "heat_signal": signal,
-            "path": [asdict(step) for step in self.path],
+            "evidence": evidence,
+            "path": [asdict(condition) for condition in self.path],
             "path_agrees": self.path_agrees,
+            "heat_path": [asdict(step) for step in self.heat_path],
+            "heat_path_agrees": self.heat_label == self.verdict.label,
             "location": self.case.location,
+            "assets": [asdict(asset) for asset in self.assets],
+            "action": self.action,
+            **{name: part and asdict(part) for name, part in parts.items()},
             "text": self.text,
         }
 
+    def to_ocsf(self) -> dict[str, Any]:
+        return detection_finding(self)
 
-def case_heatmaps(reasoner: Reasoner, cases: Sequence[Case], weights: Mapping[str, float]) -> list[dict[str, Heatmap]]:
-    """Equations 12 to 16, for each case and signal."""
-    prompts = reasoner.tokenizer.encode([case.statements for case in cases])
-    read = token_heatmaps(reasoner.model, [prompt.ids for prompt in prompts])
-    return [
-        {signal: evidence_heatmap(tokens, prompt.spans, case.evidence, weights) for signal, tokens in maps.items()}
-        for case, prompt, maps in zip(cases, prompts, read, strict=True)
-    ]
+    def save(self, path: str | PathLike[str]) -> None:
+        """Draw it as a PNG or an SVG, by the name's ending."""
+        from .figures import save_figure
 
+        save_figure(self, Path(path))
 
-def explain_cases(
-    reasoner: Reasoner,
-    log_odds: Callable[[Sequence[Statements]], np.ndarray],
-    tree: Tree,
-    cases: Sequence[Case],
-    verdicts: Sequence[Verdict],
-    weights: Mapping[str, float],
-) -> list[Explanation]:
-    """`log_odds` gives the calibrated log-odds of every answer, a row for each prompt."""
-    tokenizer = reasoner.tokenizer
-    prompts = tokenizer.encode([case.statements for case in cases])
-    scored = log_odds([statements for case in cases for statements in (case.statements, *case.ablations)])
-    by_case = np.split(scored, np.cumsum([len(case.evidence) + 1 for case in cases])[:-1])
-    explanations = []
-    for case, verdict, prompt, odds, maps in zip(
-        cases, verdicts, prompts, by_case, case_heatmaps(reasoner, cases, weights), strict=True
-    ):
-        own = odds[:, tokenizer.decision.labels.index(verdict.label)]
-        tokens = [tokenizer.base.decode([token]) for token in prompt.ids[prompt.spans[0][0] if prompt.spans else 0 :]]
-        path, label = tree.follow(heat_features(maps, case.evidence))
-        explanations.append(Explanation(verdict, case, (own[0] - own[1:]).tolist(), tokens, maps, path, label))
-    return explanations
+    def _repr_html_(self) -> str:
+        return render_card(self)

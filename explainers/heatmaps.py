@@ -1,17 +1,31 @@
 """Equation 12: how much each token matters at each layer, read from one pass of the model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
+from evidencekit.cases import Case
 from evidencekit.llm.packing import Ids, Pack, batches, forward, pack
+from evidencekit.llm.scoring import Reasoner
 from evidencekit.progress import progress_bar
+
+from .alignment import Heatmap, evidence_heatmap
 
 TokenMaps = dict[str, np.ndarray]
 """An array of layers by tokens for each signal. A model without attention has only `hidden norm`."""
+
+
+def case_heatmaps(reasoner: Reasoner, cases: Sequence[Case], weights: Mapping[str, float]) -> list[dict[str, Heatmap]]:
+    """Equations 12 to 16, for each case and signal."""
+    prompts = reasoner.tokenizer.encode([case.statements for case in cases])
+    read = token_heatmaps(reasoner.model, [prompt.ids for prompt in prompts])
+    return [
+        {signal: evidence_heatmap(tokens, prompt.spans, case.evidence, weights) for signal, tokens in maps.items()}
+        for case, prompt, maps in zip(cases, prompts, read, strict=True)
+    ]
 
 
 def token_heatmaps(model: Any, sequences: Sequence[Ids]) -> list[TokenMaps]:

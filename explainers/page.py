@@ -1,15 +1,27 @@
-"""The report: one HTML file, with no script and nothing to fetch."""
+"""The report: one HTML file with nothing to fetch. Its one script filters the list of incidents."""
 
+from __future__ import annotations
+
+from base64 import b64encode
+from collections import Counter
 from collections.abc import Sequence
+from functools import cache
+from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from .explanation import Explanation
-from .surrogate import Surrogate
-from .words import headline, percent
+from .incidents import Incident, moment
+from .words import cells, counted, headline, percent
+
+if TYPE_CHECKING:
+    from .explanation import Explanation
+
+_TEMPLATES = Path(__file__).parent / "templates"
+MOST_LISTED = 2000
+_MOST_LANES = 20
 
 
 def _shades(heat: np.ndarray) -> list[list[tuple[float, str]]]:
@@ -21,15 +33,71 @@ def _shades(heat: np.ndarray) -> list[list[tuple[float, str]]]:
     ]
 
 
-def render_page(explanations: Sequence[Explanation], surrogate: Surrogate, **about: Any) -> str:
-    """`about` gives the `model`'s name, the build's `summary`, and the `evaluation` or `None`."""
+def _by_modality(explanation: Explanation) -> list[tuple[str, list[float], list[tuple[str, list[float]]]]]:
+    """Each modality with the sum of its items' heat by layer, and those items with their own."""
+    items: dict[str, list[int]] = {}
+    for at in explanation.order:
+        items.setdefault(explanation.case.evidence[at].modality, []).append(at)
+    heat, evidence = explanation.layers.T, explanation.case.evidence
+    return [
+        (name, heat[own].sum(axis=0).tolist(), [(evidence[at].statement, heat[at].tolist()) for at in own])
+        for name, own in items.items()
+    ]
+
+
+def _timeline(incidents: Sequence[Incident]) -> dict[str, Any]:
+    """A lane for each asset, with each incident's place along it from 0 to 1. Without times, the axis is the row."""
+    timed = all(incident.start is not None for incident in incidents)
+    spans = np.array([(i.start, i.end) if timed else sorted((i.first_row, i.last_row)) for i in incidents], dtype=float)
+    low, high = spans.min(), spans.max()
+    busiest = [asset for asset, _ in Counter(incident.asset for incident in incidents).most_common()]
+    lanes = sorted(busiest if len(busiest) <= _MOST_LANES else busiest[: _MOST_LANES - 1])
+    marks = [
+        (lanes.index(incident.asset) if incident.asset in lanes else len(lanes), *place)
+        for incident, place in zip(incidents, ((spans - low) / (high - low or 1)).tolist(), strict=True)
+    ]
+    return {
+        "lanes": lanes + [f"{len(busiest) - len(lanes)} other assets"] * (len(busiest) > len(lanes)),
+        "marks": marks,
+        "ticks": [moment(round(at, 1)) if timed else f"row {at:.0f}" for at in np.linspace(low, high, 3).tolist()],
+    }
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"shades": _shades, "headline": headline, "percent": percent}
+    environment.filters |= {"shades": _shades, "by_modality": _by_modality, "timeline": _timeline}
+    environment.filters |= {"headline": headline, "percent": percent, "cells": cells, "counted": counted}
     environment.globals["zip"] = zip
-    return environment.get_template("report.html").render(explanations=explanations, surrogate=surrogate, **about)
+    return environment
+
+
+def render_card(explanation: Explanation) -> str:
+    """One explanation, for a notebook."""
+    return _environment().get_template("card.html").render(explanation=explanation)
+
+
+def render_page(explanations: Sequence[Explanation], incidents: Sequence[Incident], **about: Any) -> str:
+    """`about` gives the `scope` in words and whether it is `simulated`, and then what `model.html` shows or `None`."""
+    script = (_TEMPLATES / "filter.js").read_text(encoding="utf-8")
+    cards = {explanation.verdict.id: number for number, explanation in enumerate(explanations, 1)}
+    listed = [incident for at, incident in enumerate(incidents) if at < MOST_LISTED or incident.case in cards]
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            explanations=explanations,
+            incidents=listed,
+            found=len(incidents),
+            cards=cards,
+            script=script,
+            script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+            **about,
+        )
+    )

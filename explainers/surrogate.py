@@ -51,16 +51,6 @@ class Tree:
         return path, self.labels[node]
 
 
-@dataclass(frozen=True)
-class Surrogate:
-    """Fidelity is the share of held-out cases, and of their distinct prompts, on which tree and model agree."""
-
-    tree: Tree
-    fidelity: float
-    prompt_fidelity: float
-    checked_prompts: int
-
-
 def _step(feature: HeatFeature, heat: float | None, threshold: float) -> Step:
     value = heat or 0.0
     below = value <= threshold
@@ -95,8 +85,3 @@ def fit_tree(cases: Sequence[Heat], verdicts: Sequence[str], weights: np.ndarray
         labels=fitted.classes_[nodes.value[:, 0].argmax(axis=1)].tolist(),
         prompts=nodes.n_node_samples.tolist(),
     )
-
-
-def check_tree(tree: Tree, cases: Sequence[Heat], verdicts: Sequence[str], weights: np.ndarray) -> Surrogate:
-    agrees = [tree.follow(heat)[1] == verdict for heat, verdict in zip(cases, verdicts, strict=True)]
-    return Surrogate(tree, float(np.average(agrees, weights=weights)), float(np.mean(agrees)), len(cases))

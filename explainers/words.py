@@ -1,14 +1,18 @@
 """An explanation in sentences. Each is filled in from a measured value, so none can be invented."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-from evidencekit.cases import Case, Evidence, Verdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from .surrogate import Step
+from evidencekit.cases import Evidence, Source, Verdict
+
+if TYPE_CHECKING:
+    from .explanation import Explanation
 
 _CITED = 3
-_SLIGHT = 0.1
-"""A change in log-odds below this is not worth a sentence."""
+SLIGHT = 0.1
+"""An importance below this is not worth a sentence."""
 
 
 def percent(share: float) -> str:
@@ -20,53 +24,94 @@ def percent(share: float) -> str:
     return "over 99.9%" if share > 0.999 else "under 0.1%" if share < 0.001 else f"{share:.1%}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def headline(verdict: Verdict) -> str:
-    answer = verdict.answer
+    answer, simulated = verdict.answer, " (simulated data)" if verdict.simulated else ""
+    if verdict.unlabelled:
+        kind = "Anomaly" if answer.kind == "anomaly" else "No anomaly"
+        return (
+            f"{kind}: further from normal than {percent(verdict.probabilities['anomaly'])} of the baseline{simulated}."
+        )
     surface = "" if answer.surface in ("none", "unspecified") else f" on the {answer.surface.replace('_', ' ')}"
     kind = {"attack": "Attack", "fault": "Fault, not an attack", "benign": "No attack"}[answer.kind]
-    simulated = " (simulated data)" if verdict.simulated else ""
     return f"{kind}: {answer.label}{surface}, confidence {percent(verdict.confidence)}{simulated}."
+
+
+def cells(source: Source) -> str:
+    """
+    >>> cells(Source("log.csv", (4, 7, 9), ("a", "b", "c"), "")), cells(Source("log.csv", (9,), ("a",), ""))
+    ('a and 2 more columns, 3 rows from 4 to 9', 'a, row 9')
+    """
+    columns, rows = source.columns, source.rows
+    named = " and ".join(columns) if len(columns) < 3 else f"{columns[0]} and {len(columns) - 1} more columns"
+    if len(rows) < 3:
+        return f"{named}, row{'s' * (len(rows) > 1)} {' and '.join(map(str, rows))}"
+    return f"{named}, {len(rows)} rows from {rows[0]} to {rows[-1]}"
 
 
 def _fact(item: Evidence) -> str:
     usually = f" (usually {item.usual_reading})" if item.value != item.usual else ""
-    return f"{item.name} is {item.reading}{usually}"
+    return f"{item.name} is {item.reading}{usually} [{cells(item.source)}]"
 
 
-def describe(
-    verdict: Verdict,
-    case: Case,
-    evidence: Sequence[tuple[Evidence, float]],
-    path: Sequence[Step],
-    path_label: str,
-) -> str:
-    """`evidence` is most important first."""
-    lines = [headline(verdict)]
-    if case.location:
-        lines.append(f"Where: {', '.join(f'{column} {value}' for column, value in case.location.items())}.")
-    supporting = [_fact(item) for item, fall in evidence[:_CITED] if fall >= _SLIGHT]
-    typical = [item.modality for item, _ in evidence if item.typical]
-    if supporting:
-        lines.append(f"Why: {'; '.join(supporting)}.")
-    elif verdict.answer.kind != "benign":
-        lines.append("Why: no single item adds much to the odds of this verdict.")
-    if typical:
-        lines.append(f"The prompt reports as typical: {', '.join(typical)}.")
-    if against := [_fact(item) for item, fall in evidence[::-1][:_CITED] if fall <= -_SLIGHT]:
-        lines.append(f"Against: {'; '.join(against)}.")
-    if case.unsaid:
-        more = f" and {len(case.unsaid) - _CITED} more" if len(case.unsaid) > _CITED else ""
-        lines.append(f"Outside their benign range but not in the prompt: {', '.join(case.unsaid[:_CITED])}{more}.")
-    others = {label: share for label, share in verdict.probabilities.items() if label != verdict.label}
-    rival = max(others, key=others.__getitem__)
-    lines.append(f"Nearest other answer: {rival}, {percent(others[rival])}.")
-    if path_label != verdict.label:
-        lines.append(f"The surrogate tree says {path_label} instead, so its path does not explain this verdict.")
-    elif path:
-        about = dict.fromkeys(step.modality for step in path if step.modality)
-        through = f", on the model's response to {', '.join(about)} evidence" if about else ""
-        lines.append(f"The surrogate tree agrees in {len(path)} step{'s' * (len(path) > 1)}{through}.")
-    if verdict.review:
-        lines.append(f"Needs review: {'; '.join(verdict.review[:_CITED])}.")
+def describe(explanation: Explanation) -> str:
+    lines = [*_what(explanation), *_why(explanation), *_model(explanation)]
+    if explanation.verdict.review:
+        lines.append(f"Needs review: {'; '.join(explanation.verdict.review[:_CITED])}.")
+    if explanation.action:
+        lines.append(f"Next: {explanation.action}")
     # A line break inside a cell must not start a sentence of its own.
     return "\n".join(" ".join(line.split()) for line in lines)
+
+
+def _what(explanation: Explanation) -> Iterator[str]:
+    yield headline(explanation.verdict)
+    if incident := explanation.incident:
+        yield f"Incident: {counted(incident.alerts, 'alert')}, {incident.span}."
+    if assets := explanation.assets:
+        yield f"Where: {'; '.join(map(str, assets))}."
+    if explanation.topology and not any(explanation.topology.find(asset.name) for asset in assets):
+        yield "The topology has no node for this row."
+    yield f"Read from {explanation.case.source}, row {explanation.case.row}."
+
+
+def _why(explanation: Explanation) -> Iterator[str]:
+    evidence, unsaid = explanation.evidence, explanation.case.unsaid
+    if explanation.deciding:
+        yield f"Why: {'; '.join(map(_fact, explanation.deciding[:_CITED]))}."
+    elif explanation.verdict.answer.kind != "benign":
+        shown = "; ".join(_fact(item) for item, _ in evidence[:_CITED] if not item.typical)
+        yield "Why: no single item adds much to this verdict" + (f", which rests on: {shown}." if shown else ".")
+    if typical := [item.modality for item, _ in evidence if item.typical]:
+        yield f"The prompt reports as typical: {', '.join(typical)}."
+    if against := [_fact(item) for item, fall in evidence[::-1][:_CITED] if fall <= -SLIGHT]:
+        yield f"Against: {'; '.join(against)}."
+    if unsaid:
+        more = f" and {len(unsaid) - _CITED} more" if len(unsaid) > _CITED else ""
+        yield f"Outside their benign range but not in the prompt: {', '.join(unsaid[:_CITED])}{more}."
+
+
+def _model(explanation: Explanation) -> Iterator[str]:
+    verdict, flip = explanation.verdict, explanation.flip
+    if explanation.path_label is None:
+        return
+    others = {label: share for label, share in verdict.probabilities.items() if label != verdict.label}
+    rival = max(others, key=others.__getitem__)
+    yield f"Nearest other answer: {rival}, {percent(others[rival])}."
+    if flip:
+        changes = " and ".join(f"{change.name} were {change.to}" for change in flip.changes)
+        yield f"If {changes}, the model would say {flip.label} ({percent(flip.confidence)})."
+    else:
+        yield "No small change of evidence was found that flips this verdict."
+    if not explanation.path_agrees:
+        yield f"The decision tree says {explanation.path_label} instead, so its path does not explain this verdict."
+    elif explanation.path:
+        yield "The decision tree agrees, because:"
+        yield from (f"- {step.text} [{step.modality}: {cells(step.source)}]" for step in explanation.path)
+    if generated := explanation.generated:
+        said = "; ".join(generated.checked) or "none that holds"
+        dropped = f" Left out as not true of the case: {counted(len(generated.rejected), 'claim')}."
+        yield f"The model's own reasons, checked against the case: {said}.{dropped if generated.rejected else ''}"

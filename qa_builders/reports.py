@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import softmax
 
-from evidencekit.cases import CODES, Answer, Decision, Statements
-from evidencekit.prompt import plain
+from evidencekit.cases import Answer, Decision, Statements
+from evidencekit.prompt import plain, report_opening
 
 _CITED = 2
 
@@ -26,9 +26,9 @@ class ReportWriter:
                 self._said[statement] = self._said.get(statement, 0) + row
 
     def write(self, statements: Statements, answer: Answer) -> str:
-        """The answer's code, then the report. A class that was never trained on has no code, and gets `?`."""
+        """The answer's code, then the report."""
         if answer not in self._decision.answers:
-            return _report("?", answer, f"{'; '.join(statements[:_CITED])}. No known type fits.", 0.0)
+            return self._report(answer, f"{'; '.join(statements[:_CITED])}. No known type fits.", 0.0)
         own = self._decision.answers.index(answer)
         seen = np.array([self._said.get(statement, 0 * self._sizes) for statement in statements])
         rates = np.log((seen + 0.5) / (self._sizes + 1))
@@ -47,11 +47,7 @@ class ReportWriter:
             )
         alike = self._alike.get(statements, 0 * self._sizes)
         confidence = (alike[own] + softmax(likely)[own]) / (alike.sum() + 1)
-        return _report(CODES[own], answer, f"{'; '.join(cited)}. {ruling}", confidence)
+        return self._report(answer, f"{'; '.join(cited)}. {ruling}", confidence)
 
-
-def _report(code: str, answer: Answer, reasoning: str, confidence: float) -> str:
-    return (
-        f"{code}\nattack: {'yes' if answer.kind == 'attack' else 'no'}\ntype: {plain(answer.label)}\n"
-        f"surface: {answer.surface}\nreasoning: {reasoning}\nconfidence: {confidence:.2f}"
-    )
+    def _report(self, answer: Answer, reasoning: str, confidence: float) -> str:
+        return f"{report_opening(self._decision, answer)} {reasoning}\nconfidence: {confidence:.2f}"

@@ -37,6 +37,7 @@ Budget = Annotated[
     float | None, typer.Option(metavar="SHARE", help="The most false alarms to allow on validation, such as 0.01.")
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what the run folder holds.")]
+Topology = Annotated[Path | None, typer.Option(metavar="FILE", help="A JSON map of the assets and their links.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -64,6 +65,9 @@ def run(
     out: Out,
     label: Label = None,
     spec: Spec = None,
+    baseline: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Normal rows, in place of labels. Repeatable.")
+    ] = None,
     benign: Benign = None,
     group: Group = None,
     test: Test = None,
@@ -72,9 +76,34 @@ def run(
     model: Model = None,
     steps: Steps = None,
     false_alarm_rate: Budget = None,
+    topology: Topology = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Build, tune, evaluate, explain, and write RUN/report.html."""
+    if baseline:
+        tuning = {
+            "label": label,
+            "benign": benign,
+            "test": test,
+            "model": model,
+            "steps": steps,
+            "preset": preset != "cpu",
+        }
+        if given := [name for name, value in tuning.items() if value]:
+            raise evidencekit.InputError(f"--{given[0]} is for a run with labels; give it or --baseline, not both.")
+        anomalies = evidencekit.find_anomalies(
+            data,
+            out,
+            baseline=baseline,
+            spec=spec,
+            group=group,
+            seed=seed,
+            false_alarm_rate=false_alarm_rate,
+            topology=topology,
+            overwrite=overwrite,
+        )
+        printing.anomalies(anomalies, out / "report.html")
+        return
     result = evidencekit.run(
         data,
         out,
@@ -88,6 +117,7 @@ def run(
         model=model,
         steps=steps,
         false_alarm_rate=false_alarm_rate,
+        topology=topology,
         overwrite=overwrite,
     )
     printing.result(result)
@@ -171,13 +201,20 @@ def explain(
     data: MaybeData = None,
     row: Annotated[list[int] | None, typer.Option(metavar="N", help="A row of one file, from 1. Repeatable.")] = None,
     case: Annotated[list[str] | None, typer.Option(metavar="ID", help="An id from predict. Repeatable.")] = None,
-    top: Annotated[int, typer.Option(metavar="N", help="Without --row or --case, how many cases to explain.")] = 10,
+    top: Annotated[int | None, typer.Option(metavar="N", help="Without those, how many incidents to explain.")] = None,
+    topology: Topology = None,
+    attribution: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Add captum's ablation or gradients. Repeatable.")
+    ] = None,
+    generate: Annotated[bool, typer.Option("--generate", help="Have the model write reasons, and check them.")] = False,
     false_alarm_rate: Budget = None,
     json: Json = False,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with heatmaps.")] = None,
+    figure: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw each as .png or .svg.")] = None,
+    ocsf: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write OCSF findings, as JSON lines.")] = None,
     model: Moved = None,
 ) -> None:
-    """Explain verdicts: evidence, decision path and location."""
+    """Explain incidents: evidence, decision path, location and action."""
     explanations = evidencekit.explain(
         run,
         data or (),
@@ -185,7 +222,12 @@ def explain(
         cases=case or (),
         top=top,
         false_alarm_rate=false_alarm_rate,
+        topology=topology,
+        attribution=attribution or (),
+        generate=generate,
         report=report,
+        figure=figure,
+        ocsf=ocsf,
         model=model,
     )
     if json:

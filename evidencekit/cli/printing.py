@@ -7,12 +7,14 @@ import logging
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evidencekit.explainers.explanation import Explanation
     from evidencekit.qa_builders.summary import Summary
     from evidencekit.workflows.evaluation import Evaluation
+    from evidencekit.workflows.explainer import Explainer
     from evidencekit.workflows.job import Result
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -102,21 +104,59 @@ def evaluation(scored: Evaluation) -> None:
             for name, one in scored.per_class.items()
         ),
     )
-    say(f"{scored.needs_review:.1%} of cases need review.", *scored.notes, "")
+    say(f"{scored.needs_review:.1%} of cases need review.")
+    if scored.benign:
+        say(f"{scored.benign.flagged:.1%} of benign cases are flagged, as an attack or for review.")
+    if unseen := scored.unseen:
+        say(
+            f"Of {unseen.cases:,} attacks of types never trained on, {unseen.flagged:.1%} are flagged, "
+            f"and {unseen.sure_wrong_type:.1%} get a known type with no review."
+        )
+    say(*scored.notes, "")
 
 
 def explanation(explained: Explanation) -> None:
-    say(explained.verdict.id, explained.text, "")
+    say(explained.text, "")
+    others = explained.estimates
     _table(
-        ["evidence", "modality", "value", "usual", "importance"],
-        ([item.name, item.modality, item.reading, item.usual_reading, fall] for item, fall in explained.evidence),
+        ["evidence", "modality", "value", "usual", "importance", *others],
+        (
+            [item.name, item.modality, item.reading, item.usual_reading, fall, *(one[at] for one in others.values())]
+            for at, (item, fall) in zip(explained.order, explained.evidence, strict=True)
+        ),
     )
-    if explained.path_agrees and explained.path:
-        say("Decision path:", *(f"  {step.text}" for step in explained.path), "")
+
+
+def trust(fitted: Explainer) -> None:
+    if fitted.faithfulness:
+        _table(
+            ["ranking", "prompts", "correlation with ablation", "same top item", "fall if usual", "fall if removed"],
+            ([method, *vars(scores).values()] for method, scores in fitted.faithfulness.items()),
+        )
+    agreement = fitted.rules_fidelity
+    say(
+        f"The decision tree has {fitted.rules.leaves} leaves, and agrees with the model on {agreement.cases:.1%} of "
+        f"held-out cases (macro-F1 {agreement.macro_f1:.3f}).",
+        "",
+    )
+
+
+def _first(explanations: Sequence[Explanation], report: Path) -> None:
+    for explained in explanations[:1]:
+        explanation(explained)
+    say(f"Wrote {report}.")
 
 
 def result(job: Result) -> None:
     summary(job.summary)
     evaluation(job.evaluation)
-    explanation(job.explanations[0])
-    say(f"Wrote {job.report}.")
+    trust(job.explainer)
+    _first(job.explanations, job.report)
+
+
+def anomalies(explanations: Sequence[Explanation], report: Path) -> None:
+    if incidents := [explained.incident for explained in explanations if explained.incident]:
+        _table(["anomaly", "asset", "when", "alerts"], ([i.case, i.asset, i.span, i.alerts] for i in incidents))
+    else:
+        say("Nothing departs from the baseline.")
+    _first(explanations, report)

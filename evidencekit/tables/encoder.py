@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from evidencekit.cases import Case, Evidence, Source, Statements
+from evidencekit.cases import Case, Evidence, Statements
 from evidencekit.errors import InputError
 from evidencekit.prompt import estimate_tokens, plain
 from evidencekit.tables.benign import Benign, fit_benign
-from evidencekit.tables.derive import Feature, arrival_order, candidate_features, derive, families, history_order
+from evidencekit.tables.derive import Feature, candidate_features, derive, families, history_order
 from evidencekit.tables.familiar import Familiar, fit_familiar
 from evidencekit.tables.items import Item, fit_item
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.selection import select
 from evidencekit.tables.spec import Spec
+from evidencekit.tables.tracing import Tracer
 
 _CROWD = 8
 
@@ -102,86 +102,80 @@ class Encoder:
         for item, values in zip(self.items, encoded.values, strict=True):
             # A prompt is silent on what cannot be worked out, and the model takes silence for typical.
             if item.feature.derivation not in ("value", "per"):
-                unknown = values[index].is_null().to_numpy() | (first & (item.feature.rule.reach > 0))
+                # The mean or the peak of one row is still true of it, where "no change" would be a guess.
+                guessed = item.feature.rule.reach > 0 and item.feature.derivation not in ("mean", "peak")
+                unknown = values[index].is_null().to_numpy() | (first & guessed)
                 for at in np.flatnonzero(unknown).tolist():
                     reasons.setdefault(at, []).append(
                         f"{item.name} lacks the earlier rows or the baseline that it needs"
                     )
         return reasons
 
+    def ablated(self, case: Case, evidence: Iterable[Evidence]) -> Statements:
+        """What the prompt says once each of these items has its benign value."""
+        ids = {item.id for item in evidence}
+        bands = zip(self.items, case.bands, strict=True)
+        return self.statements([item.typical if item.feature.id in ids else band for item, band in bands])
+
     def cases(self, encoded: Encoded, index: Sequence[int] | np.ndarray) -> list[Case]:
         """The rows at `index` in full, each item with its value and the cells that it comes from."""
-        order = history_order(encoded.rows)
-        streams, place = order["stream"].to_numpy(), order["index"].arg_sort().to_numpy()
-        numbers = encoded.rows.about["row"].to_numpy()[order["index"].to_numpy()]
-        starts = np.searchsorted(streams, streams)
-        arrivals = (
-            arrival_order(encoded.rows) if any(item.feature.derivation == "peers" for item in self.items) else None
-        )
-        taken = encoded.rows.take(np.asarray(index))
+        tracer, taken = Tracer(encoded.rows, self.benign), encoded.rows.take(np.asarray(index))
         outside = {name: self.benign.count_outside(taken, [name], "abnormal").to_numpy() for name in self.benign.limits}
         return [
-            self._case(
-                encoded,
-                int(at),
-                numbers[starts[place[at]] : place[at] + 1],
-                arrivals,
-                [name for name, flags in outside.items() if flags[position]],
-            )
+            self._case(encoded, int(at), tracer, [name for name, flags in outside.items() if flags[position]])
             for position, at in enumerate(index)
         ]
 
-    def _case(
-        self, encoded: Encoded, at: int, history: np.ndarray, arrivals: pl.DataFrame | None, outside: list[str]
-    ) -> Case:
-        about = encoded.rows.about.row(at, named=True)
-        location = {name: cells[at] for name, cells in encoded.rows.places.items() if cells[at] is not None}
-        pattern = encoded.patterns[encoded.pattern[at]].tolist()
-
-        def source(items: Sequence[Item], words: str) -> Source:
-            reach = max(item.feature.rule.reach for item in items)
-            columns = dict.fromkeys(column for item in items for column in item.feature.columns)
-            return Source(about["source"], tuple(history[-reach - 1 :].tolist()), tuple(columns), words)
-
-        evidence, ablations = [], []
-        for key, statement in self.said(pattern)[0]:
-            benign = list(pattern)
-            facts: dict[str, Any]
-            if isinstance(key, int):
-                item, value = self.items[key], encoded.values[key][at]
-                benign[key] = item.typical
-                facts = {"id": item.feature.id, "name": item.name, "modality": item.modality, "unit": item.unit}
-                facts |= {"value": item.shown(value), "usual": item.shown(item.usual), "standing": item.standing(value)}
-                facts |= {"reading": item.reading(value), "usual_reading": item.reading(item.usual)}
-                facts["source"] = source([item], item.feature.rule.words)
-                if arrivals is not None and item.feature.derivation == "peers":
-                    facts["source"] = replace(facts["source"], rows=_latest_rows(arrivals, at))
-            else:
-                members = [item for item in self.items if item.modality == key]
-                facts = {"id": f"{key}:typical", "name": f"chosen {key} evidence", "modality": key, "unit": ""}
-                facts |= dict.fromkeys(("value", "usual", "reading", "usual_reading"), "typical") | {
-                    "standing": "usual"
-                }
-                facts["source"] = source(members, "each chosen item is in its commonest benign band")
-            evidence.append(Evidence(**facts, statement=statement, asset=" / ".join(location.values())))
-            ablations.append(self.statements(benign))
+    def _case(self, encoded: Encoded, at: int, tracer: Tracer, outside: list[str]) -> Case:
+        about, bands = encoded.rows.about.row(at, named=True), encoded.patterns[encoded.pattern[at]].tolist()
+        facts = [
+            item.evidence(values[at], band, *tracer.origin(item.feature, at))
+            for item, values, band in zip(self.items, encoded.values, bands, strict=True)
+        ]
+        evidence = [
+            facts[key] if isinstance(key, int) else _quiet(key, [fact for fact in facts if fact.modality == key])
+            for key, _ in self.said(bands)[0]
+        ]
         shown = {column for item in evidence if not item.typical for column in item.source.columns}
-        unsaid = tuple(name for name in outside if name not in shown)
-        case_id = f"{about['source']}:{about['row']}"
-        return Case(
-            case_id, about["source"], about["row"], about["time"], location, tuple(evidence), tuple(ablations), unsaid
+        case = Case(
+            id=f"{about['source']}:{about['row']}",
+            source=about["source"],
+            row=about["row"],
+            time=about["time"],
+            location={name: cells[at] for name, cells in encoded.rows.places.items() if cells[at] is not None},
+            evidence=tuple(evidence),
+            ablations=(),
+            unsaid=tuple(name for name in outside if name not in shown),
+            facts=tuple(facts),
+            bands=tuple(bands),
         )
+        return replace(case, ablations=tuple(self.ablated(case, [item]) for item in evidence))
 
 
 def _all_typical(modality: str) -> str:
     return f"{plain(modality)} typical"
 
 
-def _latest_rows(arrivals: pl.DataFrame, at: int) -> tuple[int, ...]:
-    """The latest row of each entity in the file and group of row `at`, up to that row."""
-    before = arrivals.head((arrivals["index"] == at).arg_true()[0] + 1)
-    same = before.filter(source=before["source"][-1], group=before["group"][-1])
-    return tuple(same.unique("entity", keep="last", maintain_order=True)["row"])
+def _quiet(modality: str, members: Sequence[Evidence]) -> Evidence:
+    """The item that stands for a modality with nothing to report."""
+    source = replace(
+        max((item.source for item in members), key=lambda source: len(source.rows)),
+        columns=tuple(dict.fromkeys(column for item in members for column in item.source.columns)),
+        derivation="each chosen item is in its commonest benign band",
+    )
+    return replace(
+        members[0],
+        id=f"{modality}:typical",
+        name=f"chosen {modality} evidence",
+        value="typical",
+        unit="",
+        usual="typical",
+        reading="typical",
+        usual_reading="typical",
+        standing="usual",
+        statement=_all_typical(modality),
+        source=source,
+    )
 
 
 def _joined(history: Rows | None, rows: Rows) -> Rows:

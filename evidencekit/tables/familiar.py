@@ -36,6 +36,11 @@ class Familiar:
         return reasons
 
 
+def closed_levels(known: pl.Series) -> bool:
+    """Whether a new level would be a surprise. It is none where rows often bring a level of their own."""
+    return (known.unique_counts() == 1).sum() <= 0.01 * len(known)
+
+
 def fit_familiar(rows: Rows, train: np.ndarray, spec: Spec) -> Familiar:
     ranges, levels, never_blank = {}, {}, []
     for name, values in rows.values.items():
@@ -44,8 +49,7 @@ def fit_familiar(rows: Rows, train: np.ndarray, spec: Spec) -> Familiar:
         if len(known) == len(seen):
             never_blank.append(name)
         if values.dtype == pl.String:
-            # Where training rows often bring a level of their own, a new one is no surprise.
-            if (known.unique_counts() == 1).sum() <= 0.01 * len(known):
+            if closed_levels(known):
                 levels[name] = known.unique().sort().to_list()
         elif len(known) and spec.columns[name].type != "counter":
             ranges[name] = [float(known.to_numpy().min()), float(known.to_numpy().max())]

@@ -52,15 +52,24 @@ def infer_spec(tables: Sequence[Table], tests: Sequence[Table], given: Spec, ben
     """A spec with every field set and an entry for each column. Of `tests`, only the label values are looked at."""
     if given.label is None:
         raise InputError("Nothing says where the labels are; give --label, or a spec with a [label] table.")
-    first, notes = tables[0], []
-    if given.label.column is not None:
+    inferred = infer_columns(tables, tests, given)
+    # A column that never varies cannot tell classes apart, so new data need not have it.
+    columns = {name: said for name, said in inferred.spec.columns.items() if _gathered(tables, name).n_unique() > 1}
+    spec = _infer_classes([*tables, *tests], inferred.spec.but(columns=columns), benign, inferred.notes)
+    return Inferred(spec, inferred.roles, inferred.notes)
+
+
+def infer_columns(tables: Sequence[Table], tests: Sequence[Table], given: Spec) -> Inferred:
+    """All of a spec but its classes. It needs no label."""
+    first, notes, label = tables[0], list[str](), None
+    if given.label and given.label.column is not None:
         label = column_cells(first, given.label.column, "name the column that holds the labels").name
         given = given.but(label=given.label.model_copy(update={"column": label}))
         if fold(label) in map(
             fold, [given.group or "", *(given.time or []), *(given.entity or []), *(given.locate or [])]
         ):
             raise InputError(f"{label!r} is the label, so it cannot be the group, time or entity; name another column.")
-    names = [name for name in first.cells.columns if given.label and name != given.label.column]
+    names = [name for name in first.cells.columns if name != label]
     shared = [name for name in names if all(find_column(table, name) for table in tables)]
     elsewhere = {fold(name): name for table in tables for name in table.cells.columns if not find_column(first, name)}
     if partial := [name for name in names if name not in shared] + list(elsewhere.values()):
@@ -93,10 +102,8 @@ def infer_spec(tables: Sequence[Table], tests: Sequence[Table], given: Spec, ben
         roles[name] = "address" if roles.get(name) == "address" else "asset"
         if name in columns and given.column(name).type is None:
             columns[name] = columns[name].model_copy(update={"type": "category"})
-    # A column that never varies is not evidence, so new data need not have it.
-    columns = {name: column for name, column in columns.items() if _gathered(tables, name).n_unique() > 1}
     spec = spec.but(columns={name: column for name, column in columns.items() if name not in (spec.time or [])})
-    return Inferred(_infer_classes([*tables, *tests], spec, benign, notes), roles, notes)
+    return Inferred(spec, roles, notes)
 
 
 def _are_numbers(parsed: Sequence[pl.Series]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -11,6 +11,7 @@ from os.path import commonprefix
 import numpy as np
 import polars as pl
 
+from evidencekit.cases import Evidence, Source
 from evidencekit.prompt import estimate_tokens, plain
 from evidencekit.tables.derive import GAPS, Feature
 from evidencekit.tables.spec import Spec
@@ -50,11 +51,27 @@ class Item:
         if self.levels is not None:
             return [f"{name} {words}" for words in (*self.levels.values(), "other", "blank")]
         if self.feature.rule.measure == "flag":
-            return [f"not {name}", name]
+            return [f"not {name}", name, f"{name} blank"]
         below = [f"{name} <={short(cut)}" for cut in self.cuts]
         above = [f"{name} >{short(cut)}" for cut in self.cuts]
         turn = min(self.typical + 1, len(self.cuts))
         return [*below[:turn], *(above[turn - 1 :] or [f"{name} present"]), f"{name} blank"]
+
+    def evidence(self, value: float | str | None, band: int, source: Source, asset: str) -> Evidence:
+        return Evidence(
+            id=self.feature.id,
+            name=self.name,
+            modality=self.modality,
+            value=self.shown(value),
+            unit=self.unit,
+            usual=self.shown(self.usual),
+            reading=self.reading(value),
+            usual_reading=self.reading(self.usual),
+            standing=self.standing(value),
+            statement=self.statements[band],
+            asset=asset,
+            source=source,
+        )
 
     def shown(self, value: float | str | None) -> float | str | None:
         if self.feature.rule.measure == "flag" and value is not None:
@@ -68,8 +85,36 @@ class Item:
             return shown[:_LONGEST_READING] if words.startswith("#") else words
         if shown is None:
             return "blank"
-        number = f"{shown:.0f}" if abs(shown) >= 1e5 else f"{shown:.6g}"
-        return number + f" {self.unit}".replace(" 1/", "/").rstrip()
+        rounded = float(f"{shown:.9g}")
+        # Rounding is owned up to, and never carries a value across a cut.
+        exact = rounded == shown or np.searchsorted(self.cuts, rounded) != np.searchsorted(self.cuts, shown)
+        return self._amount(shown) if exact or shown.is_integer() else f"about {self._amount(rounded)}"
+
+    def _amount(self, number: float) -> str:
+        return repr(float(number)).removesuffix(".0") + f" {self.unit}".replace(" 1/", "/").rstrip()
+
+    @property
+    def blank(self) -> int:
+        """The last band."""
+        return len(self.cuts if self.levels is None else self.levels) + 1
+
+    def bounds(self, bands: Collection[int]) -> tuple[float | None, float | None]:
+        """Neighbouring bands of a number hold what is above the first of these, and at most the second."""
+        edges = [None, *self.cuts, None, None]
+        return (None, None) if self.levels is not None else (edges[min(bands)], edges[max(bands) + 1])
+
+    def within(self, bands: Collection[int]) -> str:
+        """What a value in one of these bands is, in words."""
+        if self.levels is not None:
+            words = [*map(self.reading, self.levels), "a rare or new value", "blank"]
+            inside, outside = ([w for at, w in enumerate(words) if (at in bands) == side] for side in (True, False))
+            return " or ".join(inside) if len(inside) <= len(outside) else f"not {' or '.join(outside)}"
+        if self.feature.rule.measure == "flag":
+            return "yes" if 1 in bands else "no"
+        if min(bands) == self.blank:
+            return "blank"
+        limits = zip(("above", "at most"), self.bounds(bands), strict=True)
+        return " and ".join(f"{side} {self._amount(cut)}" for side, cut in limits if cut is not None) or "not blank"
 
     def standing(self, value: float | str | None) -> str:
         """How a value stands to the central 98% of benign training rows, or to their commonest level."""

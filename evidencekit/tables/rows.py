@@ -38,6 +38,13 @@ class Rows:
     def ids(self) -> pl.Series:
         return self.about["source"] + ":" + self.about["row"].cast(pl.String)
 
+    def assets(self) -> pl.Series:
+        """What each row is about, as written: its entity and the other columns that locate it."""
+        if not self.places:
+            return pl.repeat("", len(self), eager=True)
+        named = pl.DataFrame({str(at): cells for at, cells in enumerate(self.places.values())})
+        return named.select(pl.concat_str(pl.all(), separator=" / ", ignore_nulls=True)).to_series()
+
     def take(self, index: np.ndarray) -> Rows:
         return Rows.from_frame(self.to_frame()[index])
 

@@ -22,6 +22,16 @@ Text = Annotated[str, BeforeValidator(lambda value: value if isinstance(value, d
 Names = Annotated[list[Text], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 Surface = Literal["control_plane", "communication_plane", "data_plane", "host", "none", "unspecified"]
 ColumnType = Literal["number", "counter", "category"]
+_TECHNIQUES = {
+    "T0856": r"false-?data|^fdia?$|^data-?injection",
+    "T0855": r"command-?injection|remote-?trip",
+    "T0836": r"setting",
+    "T0830": r"mitm|middle|arp-?spoof",
+    "T0846": r"scan|probe|sweep",
+    "T0842": r"eavesdrop|sniff",
+    "T0814": r"dos|flood|table-?overflow",
+}
+"""ATT&CK for ICS 18.1 ids, by what a class's name says."""
 
 
 def fold(name: str) -> str:
@@ -65,6 +75,7 @@ class LabelClass(_Strict):
     kind: Kind
     values: Names = []
     surface: Surface | None = None
+    technique: str | None = Field(default=None, pattern=r"^T\d{4}(\.\d{3})?$")
 
 
 class Column(_Strict):
@@ -118,7 +129,10 @@ class Spec(_Strict):
 
     def answer(self, label: str) -> Answer:
         known = self.classes[label]
-        return Answer(label, known.kind, known.surface or ("unspecified" if known.kind == "attack" else "none"))
+        if known.kind != "attack":
+            return Answer(label, known.kind, known.surface or "none")
+        guessed = next((technique for technique, words in _TECHNIQUES.items() if re.search(words, fold(label))), None)
+        return Answer(label, known.kind, known.surface or "unspecified", known.technique or guessed)
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(by_alias=True, exclude_defaults=True))

@@ -16,16 +16,22 @@ _SWAPPED, _ABLATED = 0.25, 0.05
 """The chances that an item takes its band from a second case, and that it becomes typical."""
 
 
-def vary(encoder: Encoder, patterns: np.ndarray, counts: np.ndarray, seed: int) -> dict[Statements, Variation]:
-    """`counts[i]` holds the training cases of each answer whose bands are `patterns[i]`. Those are answered too."""
+def mix(
+    encoder: Encoder, patterns: np.ndarray, counts: np.ndarray, size: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct patterns among `size` that are made up from the given ones, and how often each was made."""
     rng = np.random.default_rng(seed)
     # Rare classes and rare patterns are varied more often than their share.
     chance = np.sqrt(counts @ np.maximum(counts.sum(axis=0), 1) ** -0.5)
-    own, other = patterns[rng.choice(len(patterns), (2, _DRAWS), p=chance / chance.sum())]
+    own, other = patterns[rng.choice(len(patterns), (2, size), p=chance / chance.sum())]
     mixed = np.where(rng.random(own.shape) < _SWAPPED, other, own)
     mixed = np.where(rng.random(own.shape) < _ABLATED, [item.typical for item in encoder.items], mixed)
-    made, draws = np.unique(mixed, axis=0, return_counts=True)
+    return np.unique(mixed, axis=0, return_counts=True)
 
+
+def vary(encoder: Encoder, patterns: np.ndarray, counts: np.ndarray, seed: int) -> dict[Statements, Variation]:
+    """`counts[i]` holds the training cases of each answer whose bands are `patterns[i]`. Those are answered too."""
+    made, draws = mix(encoder, patterns, counts, _DRAWS, seed)
     asked, draws = np.concatenate([patterns, made]), np.r_[np.zeros(len(patterns), int), draws]
     answers = _answer(patterns, counts, asked, [item.levels is not None for item in encoder.items], seed)
     # Patterns read the same once the token budget has shed the items in which they differ.

@@ -19,10 +19,11 @@ from evidencekit.qa_builders.summary import Summary, summarise
 from evidencekit.readers import find_files
 from evidencekit.runs import SPEC, RunFolder, file_hash, write_json
 from evidencekit.tables.encoder import Encoded, Encoder, fit_encoder
+from evidencekit.tables.novelty import fit_novelty
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.signal import chance_auc
 from evidencekit.tables.spec import BY_FOLDER, Label, Spec, load_spec
-from evidencekit.tables.splits import TRAIN
+from evidencekit.tables.splits import TRAIN, VALIDATION
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -41,6 +42,11 @@ class Built:
 
 def as_paths(data: Paths) -> list[Path]:
     return [Path(path) for path in ([data] if isinstance(data, str | os.PathLike) else data)]
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**31:
+        raise InputError(f"The seed {seed} is out of range; give one from 0 to {2**31 - 1}.")
 
 
 def stored_rows(folder: RunFolder, encoder: Encoder) -> tuple[Encoded, np.ndarray]:
@@ -73,12 +79,12 @@ def build(
     A run that is already tuned keeps its own preset and model.
     `check` is called once the data has been read and found sound, and before the long work starts.
     """
-    if not 0 <= seed < 2**31:
-        raise InputError(f"The seed {seed} is out of range; give one from 0 to {2**31 - 1}.")
+    check_seed(seed)
     folder, settings = RunFolder(Path(out)), find_preset(preset, model)
-    given = _given_spec(spec, label, group, settings)
+    given = given_spec(spec, label, group)
+    given = given.but(token_budget=given.token_budget or settings.token_budget)
     benign = [benign] if isinstance(benign, str) else [str(value) for value in benign]
-    files, tests = (_outside(folder, paths) for paths in (as_paths(data), as_paths(test)))
+    files, tests = (files_outside(folder, paths) for paths in (as_paths(data), as_paths(test)))
 
     def make(scratch: Path) -> None:
         prepared = prepare(files, tests, given, benign, seed)
@@ -97,6 +103,8 @@ def build(
         (scratch / SPEC).write_text(prepared.spec.to_toml(), encoding="utf-8")
         prepared.rows.to_frame().with_columns(side=pl.Series(side)).write_parquet(scratch / "rows.parquet")
         write_json(scratch / "encoder.json", encoder)
+        novelty = fit_novelty(prepared.rows, side == TRAIN, side == VALIDATION, prepared.spec, encoder.benign, seed)
+        write_json(scratch / "novelty.json", novelty)
         write_json(
             scratch / "build.json", Built(prepared.spec.model_dump(exclude_defaults=True), decision, seed, summary)
         )
@@ -133,18 +141,16 @@ def _equivalents(folder: RunFolder, inputs: dict[str, Any], given: Spec) -> dict
     return {key: made[key] for key in same}
 
 
-def _given_spec(spec: PathLike | Spec | None, label: str | None, group: str | None, preset: Preset) -> Spec:
-    """An option wins over the spec, and the spec over the preset."""
+def given_spec(spec: PathLike | Spec | None, label: str | None, group: str | None) -> Spec:
+    """An option wins over the spec."""
     given = spec if isinstance(spec, Spec) else Spec() if spec is None else load_spec(Path(spec))
     if label is not None:
         kept = given.label.model_dump(include={"skip"}, exclude_defaults=True) if given.label else {}
         given = given.but(label=Label(column=label, **kept))
-    return given.but(
-        group=given.group if group is None else group, token_budget=given.token_budget or preset.token_budget
-    )
+    return given if group is None else given.but(group=group)
 
 
-def _outside(folder: RunFolder, paths: list[Path]) -> list[Path]:
+def files_outside(folder: RunFolder, paths: list[Path]) -> list[Path]:
     """The files under `paths`, less the run's own: it may lie inside a folder of data."""
     own, files = folder.files(), find_files(paths) if paths else []
     return [file for file in files if file in paths or own.isdisjoint([file.resolve(), *file.resolve().parents])]

@@ -11,17 +11,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from evidencekit.cases import Statements, Verdict
-from evidencekit.llm.calibration import DOUBT, Calibration, check_budget, decide
+from evidencekit.llm.calibration import DOUBT, Calibration, decide
 from evidencekit.llm.lessons import inclusion_chances
 from evidencekit.presets import model_name
-from evidencekit.progress import log
-from evidencekit.readers import Table
 from evidencekit.runs import STAGES, RunFolder, write_json
-from evidencekit.tables.cells import read_all
 from evidencekit.tables.encoder import Encoded, Encoder
-from evidencekit.tables.rows import load_rows
+from evidencekit.tables.novelty import Novelty, points
 from evidencekit.tables.spec import Spec
-from evidencekit.workflows.building import Built, PathLike, Paths, as_paths, stored_rows
+from evidencekit.workflows.baseline import Baseline
+from evidencekit.workflows.building import Built, PathLike, Paths, stored_rows
+from evidencekit.workflows.opened import Opened
 from evidencekit.workflows.tuning import Tuned
 
 if TYPE_CHECKING:
@@ -30,20 +29,19 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Detector:
+class Detector(Opened):
     """Pass one to `predict`, `evaluate` or `explain` in place of a path, and the model is loaded only once.
 
     `model` is where the base model that the run was tuned on is now, if it has moved.
     """
 
     def __init__(self, run: PathLike, model: PathLike | None = None) -> None:
-        self.folder = RunFolder(Path(run))
-        self.folder.require("calibrate")
-        self.built = self.folder.read("build.json", Built)
-        self.tuned = self.folder.read("tuning.json", Tuned)
-        self.encoder = self.folder.read("encoder.json", Encoder)
-        self.calibration = self.folder.read("calibration.json", Calibration)
-        self.spec, self.decision = Spec.model_validate(self.built.spec), self.built.decision
+        folder = RunFolder(Path(run))
+        folder.require("calibrate")
+        self.built, self.tuned = folder.read("build.json", Built), folder.read("tuning.json", Tuned)
+        super().__init__(folder, Spec.model_validate(self.built.spec), folder.read("encoder.json", Encoder))
+        self.calibration, self.decision = folder.read("calibration.json", Calibration), self.built.decision
+        self._novelty = folder.read("novelty.json", Novelty)
         self.model = self.tuned.preset.model if model is None else model_name(model)
         self._unsaved: dict[str, Any] = {}
 
@@ -68,41 +66,36 @@ class Detector:
     def reasoner(self) -> Reasoner:
         from evidencekit.llm.scoring import Reasoner
 
-        return Reasoner.tuned(self.model, self.decision, self.tuned.frame, self.folder.path / "adapter", self.tuned.weights)
+        return Reasoner.tuned(
+            self.model, self.decision, self.tuned.frame, self.folder.path / "adapter", self.tuned.weights
+        )
 
     @cached_property
     def stored(self) -> tuple[Encoded, np.ndarray]:
         return stored_rows(self.folder, self.encoder)
 
-    def read(self, data: Paths) -> list[Table]:
-        return read_all(as_paths(data), self.spec)
-
-    def encode(self, tables: Sequence[Table], labels: Spec | None = None) -> Encoded:
-        """With `labels`, a spec like the run's own, rows get their classes by it."""
-        rows, repairs = load_rows(tables, labels or self.spec, labelled=labels is not None)
-        if repairs:
-            log.info("Repairs: %s.", "; ".join(f"{repair} {count:,}" for repair, count in repairs.items()))
-        return self.encoder.encode(rows)
-
-    def budget(self, false_alarm_rate: float | None) -> float | None:
-        """The false-alarm rate that is asked for, or else the run's own."""
-        check_budget(false_alarm_rate)
-        return self.folder.setting("false_alarm_rate", float) if false_alarm_rate is None else false_alarm_rate
-
     def log_odds(self, cases: Sequence[Statements]) -> np.ndarray:
         return self.calibration.log_odds(self.reasoner.logits(cases))
 
-    def judge(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> tuple[np.ndarray, np.ndarray]:
-        """For the rows at `index`, the calibrated probabilities and the position of the answer given."""
-        patterns, which = np.unique(encoded.pattern[index], return_inverse=True)
-        logits = self.reasoner.logits([self.encoder.statements(encoded.patterns[at]) for at in patterns])
-        probabilities = self.calibration.probabilities(logits)[which]
+    def answer(self, cases: Sequence[Statements], budget: float | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """For each prompt, the calibrated probabilities and the position of the answer given."""
+        probabilities = self.calibration.probabilities(self.reasoner.logits(cases))
         return probabilities, decide(probabilities, self.decision.attacks, self.calibration.alarm_threshold(budget))
+
+    def judge(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> tuple[np.ndarray, np.ndarray]:
+        """The same for the rows at `index`."""
+        patterns, which = np.unique(encoded.pattern[index], return_inverse=True)
+        probabilities, answers = self.answer([self.encoder.statements(encoded.patterns[at]) for at in patterns], budget)
+        return probabilities[which], answers[which]
 
     def verdicts(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> list[Verdict]:
         probabilities, answers = self.judge(encoded, index, budget)
         rows = encoded.rows.take(index)
         doubts, labels, attacks = self.encoder.doubts(encoded, index), self.decision.labels, self.decision.attacks
+        placed = points(self._novelty.axes, encoded.rows, self.encoder.benign)[index]
+        for at in np.flatnonzero(self._novelty.unlike(placed, np.array(attacks)[answers])).tolist():
+            kind = "attack" if attacks[answers[at]] else "harmless row"
+            doubts.setdefault(at, []).append(f"its readings together are unlike any {kind} in training")
         always = ["the training data carries no signal"] if self.built.summary.no_signal else []
         places = zip(rows.ids(), rows.about["source"], rows.about["row"], strict=True)
         verdicts = []
@@ -122,11 +115,17 @@ class Detector:
         return index[kept], 1 / chance[which[kept]]
 
 
+def open_run(run: PathLike | Detector, model: PathLike | None) -> Detector | Baseline:
+    if not isinstance(run, Detector) and "baseline" in RunFolder(Path(run)).stages():
+        return Baseline(run)
+    return Detector.of(run, model)
+
+
 def predict(
     run: PathLike | Detector, data: Paths, *, false_alarm_rate: float | None = None, model: PathLike | None = None
 ) -> list[Verdict]:
     """A verdict for every row of `data`, in the order read. The data needs no label."""
-    detector = Detector.of(run, model)
-    budget = detector.budget(false_alarm_rate)
-    encoded = detector.encode(detector.read(data))
-    return detector.verdicts(encoded, np.arange(len(encoded.rows)), budget)
+    opened = open_run(run, model)
+    budget = opened.budget(false_alarm_rate)
+    encoded = opened.encode(opened.read(data))
+    return opened.verdicts(encoded, np.arange(len(encoded.rows)), budget)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from evidencekit.cases import Verdict
 from evidencekit.errors import InputError
 from evidencekit.metrics import Scores, Truth, score
 from evidencekit.progress import log
@@ -23,6 +24,15 @@ _FEWEST_GROUPS, _MOST_UNITS = 8, 500
 
 
 @dataclass(frozen=True)
+class Caught:
+    """Shares of some cases: with an attack verdict or sent to review, and given a wrong attack type with no review."""
+
+    cases: int
+    flagged: float
+    sure_wrong_type: float
+
+
+@dataclass(frozen=True)
 class Evaluation(Scores):
     """The model's scores, and those of the `majority` and `boosting` baselines on the same cases."""
 
@@ -31,6 +41,9 @@ class Evaluation(Scores):
     cases: int
     scored_cases: int
     needs_review: float
+    benign: Caught | None
+    unseen: Caught | None
+    """The attacks of types that the model was never trained on."""
     false_alarm_budget: float | None
     simulated: bool
     notes: list[str]
@@ -131,6 +144,7 @@ def _evaluate(
         notes.append(f"The model is held to a false-alarm rate of {budget:g} on validation; the baselines are not.")
     if detector.built.summary.no_signal:
         notes.append(detector.built.summary.no_signal)
+    kinds = np.array([answer.kind for answer in truth.answers])[classes]
     return Evaluation(
         **vars(scores),
         baselines={kind: score(truth, p.argmax(axis=1), p.max(axis=1)) for kind, p in odds.items()},
@@ -138,7 +152,19 @@ def _evaluate(
         cases=cases,
         scored_cases=len(index),
         needs_review=float(np.average([verdict.needs_review for verdict in verdicts], weights=weights)),
+        benign=_caught(verdicts, weights * (kinds == "benign")),
+        unseen=_caught(verdicts, weights * ((kinds == "attack") & (classes >= len(known)))),
         false_alarm_budget=budget,
         simulated=spec.simulated,
         notes=notes,
     )
+
+
+def _caught(verdicts: list[Verdict], weights: np.ndarray) -> Caught | None:
+    """Of the cases with any weight, for which every attack type that the model knows is a wrong one."""
+    if not weights.any():
+        return None
+    outcomes = [
+        (verdict.attack or verdict.needs_review, verdict.attack and not verdict.needs_review) for verdict in verdicts
+    ]
+    return Caught(round(weights.sum()), *np.average(outcomes, axis=0, weights=weights).tolist())

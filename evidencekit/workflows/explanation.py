@@ -1,27 +1,29 @@
-"""`explain`: choose the cases, explain each, and draw the page."""
+"""`explain`: find the incidents or the cases that are named, explain each, and write what is asked for."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from evidencekit.errors import InputError
-from evidencekit.explainers.alignment import heat_features
-from evidencekit.explainers.surrogate import Heat, Surrogate, check_tree, fit_tree
+from evidencekit.explainers.explanation import Explanation
+from evidencekit.explainers.incidents import Incident, find_incidents, leading
+from evidencekit.explainers.topology import load_topology
+from evidencekit.explainers.words import counted
 from evidencekit.progress import log
 from evidencekit.tables.encoder import Encoded
-from evidencekit.tables.splits import TEST, TRAIN
+from evidencekit.tables.splits import TEST
+from evidencekit.workflows.baseline import Baseline
 from evidencekit.workflows.building import PathLike, Paths, as_paths
-from evidencekit.workflows.detector import Detector
-from evidencekit.workflows.evaluation import Evaluation
+from evidencekit.workflows.detector import Detector, open_run
+from evidencekit.workflows.outputs import check_outputs, write_figures, write_findings, write_page
 
-if TYPE_CHECKING:
-    from evidencekit.explainers.explanation import Explanation
+_ATTRIBUTIONS = ("ablation", "gradients")
+_PRINTED, _ANOMALIES_SHOWN = 10, 50
 
 
 def explain(
@@ -30,44 +32,74 @@ def explain(
     *,
     rows: Sequence[int] = (),
     cases: Sequence[str] = (),
-    top: int = 10,
+    top: int | None = None,
+    topology: PathLike | None = None,
+    attribution: str | Sequence[str] = (),
+    generate: bool = False,
     false_alarm_rate: float | None = None,
     report: PathLike | None = None,
+    figure: PathLike | None = None,
+    ocsf: PathLike | None = None,
     model: PathLike | None = None,
 ) -> list[Explanation]:
-    """Explain cases of `data`, or else of the run's own rows, and with `report` write them as a page.
+    """Explain the `top` incidents of `data`, or else of the run's test split, each by its surest alert.
 
-    `rows` count from 1 and go with one file; `cases` are ids as `predict` gives them. With neither, the `top` surest
-    cases are explained, taking each verdict in turn and attacks first.
+    `rows` and `cases` name cases in place of those: rows of one file from 1, or ids as `predict` gives them.
+    `top` is by default 10, the preset's number for a `report`, and every incident for `ocsf`.
     """
-    detector = Detector.of(run, model)
-    budget, paths = detector.budget(false_alarm_rate), as_paths(data)
-    if top < 1:
-        raise InputError(f"There is no top {top} to explain; give 1 or more.")
-    if report is not None:
-        _check_target(Path(report))
-    encoded = detector.encode(detector.read(paths)) if paths else detector.stored[0]
+    opened, paths = open_run(run, model), as_paths(data)
+    budget, methods = opened.budget(false_alarm_rate), [attribution] if isinstance(attribution, str) else attribution
+    _check(opened, top, methods, generate)
+    check_outputs(report, figure, ocsf)
+    mapped = None if topology is None else load_topology(Path(topology))
+    encoded, pool, scope = _scope(opened, paths)
+
+    incidents: list[Incident] = []
     if len(rows) or len(cases):
-        index = _named(encoded, rows, cases)
+        index, scope = _named(encoded, rows, cases), ""
     else:
-        pool = np.arange(len(encoded.rows))
-        if not paths:
-            pool = detector.sample(encoded, pool[detector.stored[1] == TEST], detector.tuned.preset.scored)[0]
-        index = _surest(detector, encoded, pool, top, budget)
+        incidents = find_incidents(encoded.rows, pool, opened.verdicts(encoded, pool, budget))
+        shown = opened.tuned.preset.shown if isinstance(opened, Detector) else _ANOMALIES_SHOWN
+        chosen = leading(incidents, top or (len(incidents) if ocsf else shown if report else _PRINTED))
+        more = f" Explaining {len(chosen):,}; --top, --row or --case picks others." * (len(chosen) < len(incidents))
+        log.info("Found %s in %s.%s", counted(len(incidents), "incident"), scope, more)
+        index = _named(encoded, (), [incident.case for incident in chosen])
 
-    from evidencekit.explainers.explanation import explain_cases
-
-    explanations = explain_cases(
-        detector.reasoner,
-        detector.log_odds,
-        surrogate(detector).tree,
-        detector.encoder.cases(encoded, index),
-        detector.verdicts(encoded, index, budget),
-        detector.spec.modality_weights,
-    )
+    explanations = _explained(opened, encoded, index, budget, methods, generate) if len(index) else []
+    of_case = {incident.case: incident for incident in incidents}
+    explanations = [replace(one, topology=mapped, incident=of_case.get(one.verdict.id)) for one in explanations]
     if report is not None:
-        _write_page(detector, explanations, budget, Path(report))
+        write_page(opened, explanations, incidents, f"In {scope}." if scope else "", budget, Path(report))
+    if figure is not None:
+        write_figures(explanations, Path(figure))
+    if ocsf is not None:
+        write_findings(explanations, Path(ocsf))
     return explanations
+
+
+def _check(opened: Detector | Baseline, top: int | None, methods: Sequence[str], generate: bool) -> None:
+    if top is not None and top < 1:
+        raise InputError(f"There is no top {top} to explain; give 1 or more.")
+    if unknown := [name for name in methods if name not in _ATTRIBUTIONS]:
+        raise InputError(f"There is no attribution {unknown[0]!r}; choose {' or '.join(_ATTRIBUTIONS)}.")
+    if isinstance(opened, Baseline) and (methods or generate):
+        raise InputError("A run made from a baseline has no language model; drop --generate and --attribution.")
+
+
+def _scope(opened: Detector | Baseline, paths: list[Path]) -> tuple[Encoded, np.ndarray, str]:
+    """The rows, those of them in which to look for incidents, and that in words."""
+    if paths:
+        tables = opened.read(paths)
+        encoded = opened.encode(tables)
+        name = tables[0].source if len(tables) == 1 else f"{len(tables)} files"
+        return encoded, np.arange(len(encoded.rows)), f"{counted(len(encoded.rows), 'row')} of {name}"
+    if isinstance(opened, Baseline):
+        raise InputError("A run made from a baseline keeps no rows; give the files to explain.")
+    encoded, side = opened.stored
+    test = np.flatnonzero(side == TEST)
+    prompts = pl.Series(encoded.pattern[test]).is_first_distinct().cum_sum().to_numpy()
+    pool = test[prompts <= opened.tuned.preset.scored]
+    return encoded, pool, f"the {'first ' * (len(pool) < len(test))}{counted(len(pool), 'row')} of the test split"
 
 
 def _named(encoded: Encoded, rows: Sequence[int], cases: Sequence[str]) -> np.ndarray:
@@ -75,77 +107,26 @@ def _named(encoded: Encoded, rows: Sequence[int], cases: Sequence[str]) -> np.nd
     if len(rows) and about["source"].n_unique() > 1:
         raise InputError(f"--row goes with one table; give one file, or name the case in full, as --case {ids[0]}.")
     wanted = [f"{about['source'][0]}:{row}" for row in rows] + list(cases)
-    index = pl.Series(wanted).replace_strict(ids, np.arange(len(ids)), default=None)
+    index = pl.Series(wanted, dtype=pl.String).replace_strict(ids, np.arange(len(ids)), default=None)
     if index.has_nulls():
         missing = wanted[index.is_null().arg_true()[0]]
         raise InputError(f"There is no case {missing}; give a row or an id from {ids[0]} to {ids[-1]}.")
     return index.to_numpy()
 
 
-def _surest(detector: Detector, encoded: Encoded, pool: np.ndarray, top: int, budget: float | None) -> np.ndarray:
-    if len(pool) <= top:
-        return pool
-    log.info("Explaining the %d surest of %s cases; --row or --case picks others.", top, f"{len(pool):,}")
-    probabilities, answers = detector.judge(encoded, pool, budget)
-    kinds = [answer.kind for answer in detector.decision.answers]
-    ranked = pl.DataFrame({"at": pool, "pattern": encoded.pattern[pool], "answer": answers}).with_columns(
-        confidence=probabilities[np.arange(len(pool)), answers],
-        urgency=np.array([["attack", "fault", "benign"].index(kind) for kind in kinds])[answers],
-    )
-    ranked = ranked.sort("confidence", descending=True, maintain_order=True)
-    ranked = ranked.with_columns(repeat=pl.int_range(pl.len()).over("pattern"))
-    ranked = ranked.with_columns(turn=pl.int_range(pl.len()).over("answer", "repeat"))
-    # One benign case is shown for contrast, and the rest only if nothing else is left.
-    spare = (pl.col("urgency") == 2) & (pl.col("turn") > 0)
-    chosen = ranked.sort("repeat", spare, "turn", "urgency", maintain_order=True).head(top)
-    return chosen.sort("urgency", "turn", maintain_order=True)["at"].to_numpy()
+def _explained(
+    opened: Detector | Baseline,
+    encoded: Encoded,
+    index: np.ndarray,
+    budget: float | None,
+    methods: Sequence[str],
+    generate: bool,
+) -> list[Explanation]:
+    verdicts = opened.verdicts(encoded, index, budget)
+    if isinstance(opened, Baseline):
+        return [
+            Explanation(one, *found) for one, found in zip(verdicts, opened.departures(encoded, index), strict=True)
+        ]
+    from evidencekit.workflows.reasons import give_reasons
 
-
-def surrogate(detector: Detector) -> Surrogate:
-    """The run's tree. It is fitted on training prompts when first wanted, and checked on test prompts."""
-
-    def fit() -> Surrogate:
-        most = detector.tuned.preset.mapped
-        log.info("Fitting the surrogate tree")
-        heat, verdicts, cases = _mapped(detector, TRAIN, most)
-        # By the square root, so that the commonest benign prompts do not outweigh every attack.
-        tree = fit_tree(heat, verdicts, np.sqrt(cases), detector.built.seed)
-        return check_tree(tree, *_mapped(detector, TEST, max(1, most // 2)))
-
-    return detector.cached("surrogate", {}, Surrogate, fit)
-
-
-def _mapped(detector: Detector, side: int, most: int) -> tuple[list[Heat], list[str], np.ndarray]:
-    """For a sample of one split's prompts: the heatmap features, the model's verdict, and the cases it stands for."""
-    from evidencekit.explainers.explanation import case_heatmaps
-
-    encoded, sides = detector.stored
-    index, weights = detector.sample(encoded, np.flatnonzero(sides == side), most)
-    _, first, which = np.unique(encoded.pattern[index], return_index=True, return_inverse=True)
-    cases = detector.encoder.cases(encoded, index[first])
-    maps = case_heatmaps(detector.reasoner, cases, detector.spec.modality_weights)
-    verdicts = [detector.decision.labels[answer] for answer in detector.judge(encoded, index[first], None)[1]]
-    heat: list[Heat] = [heat_features(heatmaps, case.evidence) for heatmaps, case in zip(maps, cases, strict=True)]
-    return heat, verdicts, np.bincount(which, weights)
-
-
-def _check_target(path: Path) -> None:
-    if path.is_dir() or (path.exists() and path.suffix.lower() not in (".html", ".htm")):
-        raise InputError(f"{path} exists and is not a page; give --report a file name that ends in .html.")
-
-
-def _write_page(detector: Detector, explanations: Sequence[Explanation], budget: float | None, path: Path) -> None:
-    from evidencekit.explainers.page import render_page
-
-    evaluated = detector.folder.holds("evaluate", {"false-alarm rate": budget})
-    page = render_page(
-        explanations,
-        surrogate(detector),
-        model=detector.tuned.preset.model,
-        summary=detector.built.summary,
-        evaluation=detector.folder.read("evaluation.json", Evaluation) if evaluated else None,
-    )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        (Path(scratch) / path.name).write_text(page, encoding="utf-8")
-        (Path(scratch) / path.name).replace(path)
+    return give_reasons(opened, opened.encoder.cases(encoded, index), verdicts, budget, methods, generate)

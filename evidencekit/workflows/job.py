@@ -1,4 +1,4 @@
-"""`run` and `demo`: every stage in turn."""
+"""`run` and `demo`: every stage in turn, with labels or with a baseline in their place."""
 
 from __future__ import annotations
 
@@ -7,20 +7,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from evidencekit.errors import InputError
+from evidencekit.explainers.explanation import Explanation
+from evidencekit.explainers.topology import load_topology
 from evidencekit.llm.calibration import check_budget
 from evidencekit.presets import DEMO_EPISODES, Preset, find_preset
 from evidencekit.progress import log
 from evidencekit.qa_builders.summary import Summary
 from evidencekit.runs import REPORT, RunFolder
 from evidencekit.tables.spec import Spec
-from evidencekit.workflows.building import PathLike, Paths, build
+from evidencekit.workflows.baseline import Baseline, learn_baseline
+from evidencekit.workflows.building import PathLike, Paths, as_paths, build, check_seed, files_outside, given_spec
 from evidencekit.workflows.detector import Detector
 from evidencekit.workflows.evaluation import Evaluation, evaluate
 from evidencekit.workflows.explanation import explain
 from evidencekit.workflows.tuning import tune
 
 if TYPE_CHECKING:
-    from evidencekit.explainers.explanation import Explanation
+    from evidencekit.workflows.explainer import Explainer
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Result:
     summary: Summary
     evaluation: Evaluation
     explanations: list[Explanation]
+    explainer: Explainer
     report: Path
 
 
@@ -45,11 +50,14 @@ def run(
     model: PathLike | None = None,
     steps: int | None = None,
     false_alarm_rate: float | None = None,
+    topology: PathLike | None = None,
     overwrite: bool = False,
 ) -> Result:
     """Build, tune, evaluate and explain, and write `report.html`. Stages that `out` already holds are reused."""
     check_budget(false_alarm_rate)
     settings = find_preset(preset, model, steps)
+    if topology is not None:
+        load_topology(Path(topology))
 
     def check_model() -> None:
         from evidencekit.llm.models import check_model
@@ -73,7 +81,36 @@ def run(
     detector = Detector(out)
     evaluation = evaluate(detector)
     report = Path(out) / REPORT
-    return Result(summary, evaluation, explain(detector, report=report), report)
+    explanations = explain(detector, topology=topology, report=report)
+    from evidencekit.workflows.explainer import explainer_of
+
+    return Result(summary, evaluation, explanations, explainer_of(detector), report)
+
+
+def find_anomalies(
+    data: Paths,
+    out: PathLike,
+    *,
+    baseline: Paths,
+    spec: PathLike | Spec | None = None,
+    group: str | None = None,
+    seed: int = 0,
+    false_alarm_rate: float | None = None,
+    topology: PathLike | None = None,
+    overwrite: bool = False,
+) -> list[Explanation]:
+    """Learn what is normal from the `baseline` files, explain the incidents in `data`, and write `report.html`."""
+    check_budget(false_alarm_rate)
+    check_seed(seed)
+    folder = RunFolder(Path(out))
+    normal, files = (files_outside(folder, as_paths(paths)) for paths in (baseline, data))
+    if not normal or not files:
+        raise InputError("Anomalies take both a baseline and data to compare with it; give a file for each.")
+    learn_baseline(normal, folder, given_spec(spec, None, group), seed, overwrite)
+    folder.remember(false_alarm_rate=false_alarm_rate)
+    for note in Baseline(out).learnt.notes:
+        log.info(note)
+    return explain(out, files, topology=topology, report=Path(out) / REPORT)
 
 
 def demo(
@@ -96,4 +133,5 @@ def demo(
     settings = find_preset(preset, model, steps)
     RunFolder(Path(out)).ensure("simulate", {"seed": seed, "episodes": episodes}, simulate, overwrite)
     tables = sorted((Path(out) / "microgrid").glob("*.csv"))
-    return run(tables, out, spec=SPEC, seed=seed, preset=settings, overwrite=overwrite)
+    topology = Path(out) / "microgrid" / "topology.json"
+    return run(tables, out, spec=SPEC, seed=seed, preset=settings, topology=topology, overwrite=overwrite)

@@ -70,7 +70,8 @@ def tune(
         # safetensors writes for the owner alone, whatever the umask.
         shutil.copymode(scratch / "adapter" / ADAPTER_CONFIG, scratch / "adapter" / ADAPTER_WEIGHTS)
         write_json(
-            scratch / "tuning.json", Tuned(settings, reasoner.tokenizer.frame, weights, stopping.history, stopping.kept_step)
+            scratch / "tuning.json",
+            Tuned(settings, reasoner.tokenizer.frame, weights, stopping.history, stopping.kept_step),
         )
 
     def fit_calibration(scratch: Path) -> None:

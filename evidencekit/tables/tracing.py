@@ -1,0 +1,41 @@
+"""From a feature's value on one row back to the cells that it was worked out from."""
+
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from evidencekit.cases import Source
+from evidencekit.tables.benign import Benign
+from evidencekit.tables.derive import Feature, arrival_order, history_order
+from evidencekit.tables.rows import Rows
+
+
+class Tracer:
+    def __init__(self, rows: Rows, benign: Benign) -> None:
+        self._rows, self._benign, self._assets = rows, benign, rows.assets()
+        order = history_order(rows)
+        streams = order["stream"].to_numpy()
+        self._place, self._starts = order["index"].arg_sort().to_numpy(), np.searchsorted(streams, streams)
+        self._numbers = rows.about["row"].to_numpy()[order["index"].to_numpy()]
+
+    @cached_property
+    def _arrivals(self) -> pl.DataFrame:
+        return arrival_order(self._rows)
+
+    def origin(self, feature: Feature, at: int) -> tuple[Source, str]:
+        """The cells behind the feature on row `at`, and the asset that it tells of."""
+        place, asset = self._place[at], self._assets[at]
+        numbers = self._numbers[max(self._starts[place], place - feature.rule.reach) : place + 1].tolist()
+        if feature.derivation == "peers":
+            latest = self._latest_rows(at)
+            peers, column = self._rows.take(latest["index"].to_numpy()[:-1]), feature.columns[0]
+            odd = peers.assets().filter(peers.values[column] != self._benign.of_entity(peers, column))
+            numbers, asset = latest["row"].to_list(), odd[-1] if len(odd) else asset
+        return Source(self._rows.about["source"][at], tuple(numbers), feature.columns, feature.rule.words), asset
+
+    def _latest_rows(self, at: int) -> pl.DataFrame:
+        """The latest row of each entity in the file and group of row `at`, up to that row."""
+        before = self._arrivals.head((self._arrivals["index"] == at).arg_true()[0] + 1)
+        same = before.filter(source=before["source"][-1], group=before["group"][-1])
+        return same.unique("entity", keep="last", maintain_order=True)

@@ -1,0 +1,140 @@
+"""What a run fits once in order to explain: head weights and two trees, each measured on held-out cases."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evidencekit.cases import Case
+from evidencekit.explainers.alignment import Heatmap, heat_features
+from evidencekit.explainers.contributions import read_heads
+from evidencekit.explainers.evidence_map import HeadWeights, evidence_map, fit_heads
+from evidencekit.explainers.faithfulness import Faithfulness, Fidelity, fidelity, measure, rankable
+from evidencekit.explainers.heatmaps import case_heatmaps
+from evidencekit.explainers.rules import Judged, Rules, fit_rules
+from evidencekit.explainers.surrogate import Heat, Tree, fit_tree
+from evidencekit.progress import log
+from evidencekit.tables.splits import TEST, TRAIN, VALIDATION
+from evidencekit.tables.variations import mix
+from evidencekit.workflows.detector import Detector
+
+MAP, ABLATION, GRADIENTS = "calibrated map", "captum ablation", "integrated gradients"
+
+
+@dataclass(frozen=True)
+class Explainer:
+    """What `explainer.json` holds."""
+
+    heads: HeadWeights
+    faithfulness: dict[str, Faithfulness]
+    rules: Rules
+    rules_fidelity: Fidelity
+    heat_tree: Tree
+    heat_fidelity: Fidelity
+
+
+def explainer_of(detector: Detector) -> Explainer:
+    """It is fitted when first wanted, on the model without a false-alarm budget."""
+    return detector.cached("explainer", {}, Explainer, lambda: _fit(detector))
+
+
+def sample_prompts(detector: Detector, side: int, most: int) -> tuple[np.ndarray, Judged]:
+    """About `most` distinct prompts of a split: a row that reads as each, and the model's verdicts."""
+    encoded, sides = detector.stored
+    index, weights = detector.sample(encoded, np.flatnonzero(sides == side), max(1, most))
+    patterns, first, which = np.unique(encoded.pattern[index], return_index=True, return_inverse=True)
+    return index[first], _judged(detector, encoded.patterns[patterns], np.bincount(which, weights))
+
+
+def _judged(detector: Detector, patterns: np.ndarray, cases: np.ndarray) -> Judged:
+    answers = detector.answer([detector.encoder.statements(pattern) for pattern in patterns])[1]
+    return Judged(patterns, np.array(detector.decision.labels)[answers], cases)
+
+
+def layer_maps(
+    detector: Detector, heads: HeadWeights, cases: Sequence[Case], answers: Sequence[int]
+) -> list[np.ndarray]:
+    readings = read_heads(detector.reasoner, [case.statements for case in cases])
+    return [
+        evidence_map(reading, answer, heads, detector.calibration) * case.ablatable
+        for case, reading, answer in zip(cases, readings, answers, strict=True)
+    ]
+
+
+def attribute(detector: Detector, method: str, case: Case, answer: int) -> np.ndarray:
+    from evidencekit.explainers import references
+
+    if method == ABLATION:
+        return references.captum_ablation(case, answer, detector.encoder, detector.log_odds)
+    return references.integrated_gradients(case, answer, detector.reasoner, detector.calibration)
+
+
+def _fit(detector: Detector) -> Explainer:
+    encoded, most, labels = detector.stored[0], detector.tuned.preset.mapped, detector.decision.labels
+    log.info("Calibrating the heatmaps against ablation")
+    index, train = sample_prompts(detector, TRAIN, most)
+    cases = detector.encoder.cases(encoded, index)
+    readings = read_heads(detector.reasoner, [case.statements for case in cases])
+    ablated = detector.reasoner.logits([statements for case in cases for statements in case.ablations])
+    heads = fit_heads(cases, readings, ablated, detector.calibration)
+    heat = np.zeros(len(detector.encoder.items))
+    for case, reading, label, count in zip(cases, readings, train.verdicts, train.cases, strict=True):
+        own = np.abs(evidence_map(reading, labels.index(label), heads, detector.calibration).sum(axis=0))
+        by_id = dict(zip((item.id for item in case.evidence), own, strict=True))
+        heat += np.sqrt(count) * np.array([by_id.get(fact.id, 0) for fact in case.facts])
+
+    log.info("Fitting the trees")
+    # By the square root, so that the commonest benign prompts do not outweigh every attack.
+    heat_tree = fit_tree(_heat(detector, cases)[1], train.verdicts.tolist(), np.sqrt(train.cases), detector.built.seed)
+    validation = sample_prompts(detector, VALIDATION, most)[1]
+    rules = fit_rules(detector.encoder.items, heat, _taught(detector, 4 * most), validation, detector.built.seed)
+    test = sample_prompts(detector, TEST, detector.tuned.preset.scored)[1]
+
+    log.info("Measuring the explanations on held-out cases")
+    index, held = sample_prompts(detector, TEST, most // 2)
+    cases = detector.encoder.cases(encoded, index)
+    heatmaps, features = _heat(detector, cases)
+    order = np.random.default_rng(detector.built.seed).permutation(len(cases)).tolist()
+    chosen = [at for at in order if rankable(cases[at])][: max(1, most // 4)]
+    answers = [labels.index(held.verdicts[at]) for at in chosen]
+    return Explainer(
+        heads,
+        _compare(detector, heads, [cases[at] for at in chosen], answers, [heatmaps[at] for at in chosen]),
+        rules,
+        fidelity(rules.verdicts(test.patterns), test.verdicts, test.cases),
+        heat_tree,
+        fidelity([heat_tree.follow(one)[1] for one in features], held.verdicts, held.cases),
+    )
+
+
+def _heat(detector: Detector, cases: Sequence[Case]) -> tuple[list[dict[str, Heatmap]], list[Heat]]:
+    heatmaps = case_heatmaps(detector.reasoner, cases, detector.spec.modality_weights)
+    return heatmaps, [heat_features(maps, case.evidence) for maps, case in zip(heatmaps, cases, strict=True)]
+
+
+def _taught(detector: Detector, most: int) -> Judged:
+    """Training prompts, and variations on them that count for one case each. The model labels both."""
+    real = sample_prompts(detector, TRAIN, most)[1]
+    counts = real.cases[:, None] * (real.verdicts[:, None] == np.array(detector.decision.labels))
+    made, draws = mix(detector.encoder, real.patterns, counts, most // 2, detector.built.seed)
+    return _judged(detector, np.concatenate([real.patterns, made]), np.r_[real.cases, draws])
+
+
+def _compare(
+    detector: Detector, heads: HeadWeights, cases: list[Case], answers: list[int], heatmaps: list[dict[str, Heatmap]]
+) -> dict[str, Faithfulness]:
+    if not cases:
+        return {}
+    rng, pairs = np.random.default_rng(detector.built.seed), list(zip(cases, answers, strict=True))
+    rankings = {
+        MAP: [layers.sum(axis=0) for layers in layer_maps(detector, heads, cases, answers)],
+        "random order": [rng.random(len(case.evidence)) for case in cases],
+        **{f"raw {signal}": [maps[signal].aligned.mean(axis=0) for maps in heatmaps] for signal in heatmaps[0]},
+        # Gradients cost some thirty passes a case, so they get a part of the sample.
+        GRADIENTS: [attribute(detector, GRADIENTS, *pair) for pair in pairs[: 1 + len(cases) // 5]],
+        ABLATION: [attribute(detector, ABLATION, *pair) for pair in pairs],
+    }
+    return {
+        method: measure(scores, cases[: len(scores)], answers[: len(scores)], detector.encoder, detector.log_odds)
+        for method, scores in rankings.items()
+    }

@@ -1,0 +1,78 @@
+"""The files that `explain` writes beside its results: a page, pictures and OCSF findings."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from evidencekit.errors import InputError
+from evidencekit.explainers.explanation import Explanation
+from evidencekit.explainers.incidents import Incident
+from evidencekit.explainers.page import render_page
+from evidencekit.workflows.building import PathLike
+from evidencekit.workflows.detector import Detector
+from evidencekit.workflows.evaluation import Evaluation
+from evidencekit.workflows.opened import Opened
+
+_FINDINGS = b'{"category_uid": 2, "class_uid": 2004'
+
+
+def check_outputs(report: PathLike | None, figure: PathLike | None, ocsf: PathLike | None) -> None:
+    """A slip of the hand must not replace a table, which may well be JSON lines too."""
+    if report is not None and (path := Path(report)).exists():
+        if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"{path} exists and is not a page; give --report a file name that ends in .html.")
+    if figure is not None:
+        from evidencekit.explainers.figures import check_figure
+
+        check_figure(Path(figure))
+    if ocsf is not None and (path := Path(ocsf)).exists() and not (path.is_file() and _holds_findings(path)):
+        raise InputError(f"{path} exists and does not hold findings; give --ocsf another file name.")
+
+
+def _holds_findings(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(len(_FINDINGS)) in (_FINDINGS, b"")
+
+
+def write_page(
+    opened: Opened,
+    explanations: Sequence[Explanation],
+    incidents: Sequence[Incident],
+    scope: str,
+    budget: float | None,
+    path: Path,
+) -> None:
+    model = _about_the_model(opened, budget) if isinstance(opened, Detector) else None
+    _write(path, render_page(explanations, incidents, scope=scope, simulated=opened.spec.simulated, model=model))
+
+
+def _about_the_model(detector: Detector, budget: float | None) -> dict[str, Any]:
+    from evidencekit.workflows.explainer import explainer_of
+
+    fitted, evaluated = explainer_of(detector), detector.folder.holds("evaluate", {"false-alarm rate": budget})
+    return {
+        "name": detector.tuned.preset.model,
+        "summary": detector.built.summary,
+        "evaluation": detector.folder.read("evaluation.json", Evaluation) if evaluated else None,
+        "fitted": fitted,
+        "rules": fitted.rules.in_words(detector.encoder.items),
+    }
+
+
+def write_figures(explanations: Sequence[Explanation], path: Path) -> None:
+    """Several are numbered from 1."""
+    for number, explanation in enumerate(explanations, 1):
+        explanation.save(path.with_stem(f"{path.stem}-{number}") if len(explanations) > 1 else path)
+
+
+def write_findings(explanations: Sequence[Explanation], path: Path) -> None:
+    _write(path, "".join(json.dumps(explanation.to_ocsf()) + "\n" for explanation in explanations))
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+        (Path(scratch) / path.name).write_text(text, encoding="utf-8")
+        (Path(scratch) / path.name).replace(path)

@@ -1,0 +1,1 @@
+HeadWeights = evidence_map = fit_heads = None

@@ -1,0 +1,89 @@
+"""The user's map of assets: which port a host hangs on, and which bus it controls."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+
+import networkx as nx
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from evidencekit.errors import InputError
+from evidencekit.tables.spec import Names, Text
+
+_MOST_BYTES = 16 << 20
+_MOST_DRAWN = 36
+
+
+class Node(BaseModel):
+    model_config = ConfigDict(frozen=True)
+    id: Text
+    kind: Text
+    aliases: Names = []
+
+
+class Link(BaseModel):
+    model_config = ConfigDict(frozen=True)
+    start: Text = Field(alias="from")
+    end: Text = Field(alias="to")
+    port: int | str | None = None
+    """On the end that is a switch, or on `start` if both are."""
+
+
+class Topology(BaseModel):
+    nodes: list[Node]
+    links: list[Link] = []
+
+    @cached_property
+    def _named(self) -> dict[str, Node]:
+        return {_key(name): node for node in self.nodes for name in (node.id, *node.aliases)}
+
+    def find(self, name: str) -> Node | None:
+        return self._named.get(_key(name))
+
+    @cached_property
+    def graph(self) -> nx.Graph:
+        """Its nodes are the ids, and carry a `kind`; its edges carry a `port`."""
+        graph = nx.Graph()
+        graph.add_nodes_from((node.id, {"kind": node.kind.strip().lower()}) for node in self.nodes)
+        for link in self.links:
+            graph.add_edge(self._named[_key(link.start)].id, self._named[_key(link.end)].id, port=link.port)
+        return graph
+
+    def around(self, centre: str) -> tuple[dict[str, tuple[float, float]], list[tuple[str, str]]]:
+        """The nodes nearest to one, in columns by their hops from it, with x and y from 0 to 1; and their links."""
+        hops = dict(list(nx.single_source_shortest_path_length(self.graph, centre, cutoff=5).items())[:_MOST_DRAWN])
+        columns = [[name for name in hops if hops[name] == hop] for hop in range(max(hops.values()) + 1)]
+        places = {
+            name: ((x + 0.5) / len(columns), (y + 0.5) / len(column))
+            for x, column in enumerate(columns)
+            for y, name in enumerate(column)
+        }
+        return places, list(self.graph.subgraph(places).edges)
+
+
+def _key(name: str) -> str:
+    return name.strip().casefold()
+
+
+def load_topology(path: Path) -> Topology:
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise InputError(f"The topology {path} passes the limit of {_MOST_BYTES >> 20} MiB; give a part of it.")
+        topology = Topology.model_validate(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"The topology {path} cannot be read ({error.strerror}); check the path.") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the top"
+        raise InputError(f"The topology {path} is wrong at {where} ({first['msg']}); correct it there.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The topology {path} is not JSON ({error}); correct it there.") from error
+    uses = Counter(key for node in topology.nodes for key in {_key(name) for name in (node.id, *node.aliases)})
+    if shared := [name for name, count in uses.items() if count > 1]:
+        raise InputError(f"The topology {path} calls more than one node {shared[0]!r}; give each its own name.")
+    if unknown := [end for link in topology.links for end in (link.start, link.end) if not topology.find(end)]:
+        raise InputError(f"The topology {path} links {unknown[0]!r}, which is not a node; add it to the nodes.")
+    return topology
