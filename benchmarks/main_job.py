@@ -1,12 +1,10 @@
 """Measure the main job through the command line, and print each figure beside its target.
 
-python benchmarks/main_job.py --data DIR [--only NAME...] [--keep FOLDER]
+python benchmarks/main_job.py --data DIR [--only NAME...] [--keep NEW_FOLDER]
 
 DIR/ids holds the public data sets that docs/benchmarks.md lists. Run it on an idle machine, with the model downloaded.
 """
 
-import argparse
-import csv
 import json
 import os
 import shutil
@@ -17,20 +15,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean, median
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 
-ROOT = Path(__file__).resolve().parents[1]
+from harness import ROOT, SPECS, Figure, main, substation_folds
+
 COMMAND = Path(sys.executable).with_name("evidencekit")
-
-
-@dataclass(frozen=True)
-class Figure:
-    """One without a target is only reported."""
-
-    name: str
-    value: str
-    target: str = ""
-    met: bool = True
 
 
 @dataclass(frozen=True)
@@ -59,15 +48,13 @@ def evaluation(run: Path, *options: str) -> tuple[dict, dict]:
     return scores, scores["baselines"]["boosting"]
 
 
-def details(name: str, scores: dict, boosting: dict, done: Finished, run: Path) -> Figure:
+def details(name: str, scores: dict, boosting: dict, done: Finished) -> Figure:
     low, high = scores["macro_f1_interval"]
-    tree = json.loads((run / "surrogate.json").read_text())
     return Figure(
         name,
         f"macro-F1 {scores['macro_f1']:.3f} ({low:.2f}-{high:.2f}), boosting {boosting['macro_f1']:.3f}, "
         f"majority {scores['baselines']['majority']['macro_f1']:.3f}, false alarms {scores['false_alarm_rate']:.4f}, "
-        f"calibration error {scores['calibration_error']:.3f}, surrogate fidelity {tree['fidelity']:.3f} "
-        f"({tree['tree']['features'].count(None)} leaves), {done.seconds:.0f} s, {done.gigabytes:.1f} GB",
+        f"calibration error {scores['calibration_error']:.3f}, {done.seconds:.0f} s, {done.gigabytes:.1f} GB",
     )
 
 
@@ -84,19 +71,13 @@ def leaks_named(name: str, done: Finished, wanted: list[str]) -> Figure:
 
 
 def substation(data: Path, scratch: Path) -> Iterator[Figure]:
-    folder = data / "qut-zss-2023-goose"
-    with (folder / "folds.csv").open() as table:
-        folds = {row["run"]: row["fold"] for row in csv.DictReader(table)}
-    files = sorted(folder.rglob("QUTZS_final.xlsx"))
     results = []
-    for fold in sorted(set(folds.values())):
-        run = scratch / f"substation-{fold}"
-        train = [file for file in files if folds[file.parent.name] != fold]
-        test = [f"--test={file}" for file in files if folds[file.parent.name] == fold]
-        done = measure(COMMAND, "run", *train, *test, "--spec", ROOT / "examples/specs/qut_goose.toml", "--out", run)
+    for fold, train, test in substation_folds(data):
+        run, tests = scratch / f"substation-{fold}", [f"--test={file}" for file in test]
+        done = measure(COMMAND, "run", *train, *tests, "--spec", SPECS / "qut_goose.toml", "--out", run)
         scores, boosting = evaluation(run, "--full")
         results.append((scores["macro_f1"], boosting["macro_f1"], done.seconds / 60, done.gigabytes))
-        yield details(f"substation (simulated), fold {fold}", scores, boosting, done, run)
+        yield details(f"substation (simulated), fold {fold}", scores, boosting, done)
     model, boosted, minutes, memory = zip(*results, strict=True)
     yield Figure("substation mean macro-F1", f"{mean(model):.3f}", "at least 0.92", mean(model) >= 0.92)
     yield near_boosting("substation mean macro-F1", mean(model), mean(boosted), 0.02)
@@ -107,7 +88,7 @@ def substation(data: Path, scratch: Path) -> Iterator[Figure]:
 def sdn(data: Path, scratch: Path) -> Iterator[Figure]:
     done = measure(COMMAND, "run", data / "sdn-ddos/dataset_sdn.zip", "--label", "label", "--out", scratch / "sdn")
     scores, boosting = evaluation(scratch / "sdn", "--full")
-    yield details("SDN (emulated)", scores, boosting, done, scratch / "sdn")
+    yield details("SDN (emulated)", scores, boosting, done)
     yield near_boosting("SDN macro-F1", scores["macro_f1"], boosting["macro_f1"], 0.03)
     yield leaks_named("SDN", done, ["dt", "src", "dst"])
 
@@ -116,7 +97,7 @@ def web(data: Path, scratch: Path) -> Iterator[Figure]:
     table = data / "cicids2017-samples/web_attacks_balanced.csv"
     done = measure(COMMAND, "run", table, "--label", "Label", "--out", scratch / "web")
     scores, boosting = evaluation(scratch / "web", "--full")
-    yield details("web attacks, four classes", scores, boosting, done, scratch / "web")
+    yield details("web attacks, four classes", scores, boosting, done)
     yield near_boosting("web attack-or-not macro-F1", scores["attack_macro_f1"], boosting["attack_macro_f1"], 0.03)
     ends = [f"{end} {part}" for end in ("Source", "Destination") for part in ("IP", "Port")]
     yield leaks_named("web", done, ["Flow ID", "Timestamp", *ends])
@@ -133,7 +114,7 @@ def fridge(data: Path, scratch: Path) -> Iterator[Figure]:
 def demo(_: Path, scratch: Path) -> Iterator[Figure]:
     checkout = shutil.copytree(ROOT, scratch / "checkout", ignore=shutil.ignore_patterns(".*", "build", "runs"))
     done = measure("make", "-C", checkout, "demo")
-    yield details("demo (simulated)", *evaluation(checkout / "runs/demo"), done, checkout / "runs/demo")
+    yield details("demo (simulated)", *evaluation(checkout / "runs/demo"), done)
     yield Figure(
         "make demo, with its new environment", f"{done.seconds / 60:.1f} min", "at most 6 min", done.seconds <= 360
     )
@@ -144,26 +125,5 @@ def start(_: Path, __: Path) -> Iterator[Figure]:
     yield Figure("evidencekit --help, median of 11", f"{seconds:.2f} s", "at most 0.3 s", seconds <= 0.3)
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (start, substation, sdn, web, fridge, demo)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--keep", type=Path, help="a new folder in which to keep the runs")
-    options = parser.parse_args()
-    if options.keep:
-        options.keep.mkdir(parents=True)
-    targets = []
-    with TemporaryDirectory() as scratch:
-        for figure in (
-            f for name in options.only for f in parts[name](options.data / "ids", options.keep or Path(scratch))
-        ):
-            verdict = f" [target: {figure.target}] {'met' if figure.met else 'SHORT'}" if figure.target else ""
-            print(f"{figure.name}: {figure.value}{verdict}", flush=True)
-            targets += [figure.met] if figure.target else []
-    print(f"{sum(targets)} of {len(targets)} targets met")
-    sys.exit(0 if all(targets) else 1)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, start, substation, sdn, web, fridge, demo)

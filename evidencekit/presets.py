@@ -24,7 +24,7 @@ class Preset:
     scored: int
     """The most distinct prompts that calibration or an evaluation scores; past it they take a sample."""
     mapped: int
-    """Training prompts that head weights and the tree on heat are fitted on. The explainer's other samples scale with it."""
+    """Training prompts that head weights and the tree on heat are fitted on. Other samples scale with it."""
     shown: int
     """Incidents that a report explains."""
 

@@ -19,13 +19,11 @@ _MOST_NUMBERS = 8192
 
 @dataclass(frozen=True)
 class Reading:
-    """One prompt. Both arrays are by item, layer and head, and have no layers if the model has no fused attention."""
+    """One prompt. `carried` is by item, layer and head, and has no layers if the model has no fused attention."""
 
     logits: np.ndarray
-    attention: np.ndarray
-    """The share of the answer position's attention that the item's tokens get."""
     carried: np.ndarray
-    """The sum of those tokens' value vectors, each times its attention."""
+    """The value vectors of the item's tokens, weighted by the attention that the answer's position pays them."""
 
 
 class _Tap(TorchFunctionMode):
@@ -47,7 +45,6 @@ class _Tap(TorchFunctionMode):
         self._sees, self._spans = torch.from_numpy(sees).to(device), torch.from_numpy(spans).to(device)
         self._lasts, self._owner = [int(own[-1]) for own in places], np.repeat(range(len(items)), items).tolist()
         self._layers = layers
-        self.attention: list[torch.Tensor] = []
         self.carried: list[torch.Tensor] = []
 
     def __torch_function__(self, function: Callable, _: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -57,7 +54,6 @@ class _Tap(TorchFunctionMode):
             key, value = (part.repeat_interleave(shared, dim=0) if shared > 1 else part for part in (key, value))
             scores = query[:, self._lasts] @ key.mT * ((kwargs or {}).get("scale") or query.shape[-1] ** -0.5)
             weights = scores.masked_fill(~self._sees, -torch.inf).softmax(dim=-1)[:, self._owner] * self._spans
-            self.attention.append(weights.sum(dim=-1))
             self.carried.append(weights @ value[..., : max(1, _MOST_NUMBERS // (heads * self._layers))])
         return function(*args, **(kwargs or {}))
 
@@ -72,12 +68,6 @@ def read_heads(reasoner: Reasoner, cases: Sequence[Statements]) -> list[Reading]
         with _Tap(packed, [prompts[at] for at in batch], items, layers) as tap:
             output = forward(model, model.get_output_embeddings(), packed, [(k, -1) for k in range(len(batch))])
         logits = output.logits[0][:, reasoner.tokenizer.codes].double().cpu().numpy()
-        attention, carried = (
-            torch.stack(read).movedim(2, 0).cpu().numpy() if read else np.zeros((sum(items), *empty))
-            for read, empty in ((tap.attention, (0, 0)), (tap.carried, (0, 0, 0)))
-        )
-        ends = np.cumsum(items)[:-1]
-        readings.update(
-            zip(batch, map(Reading, logits, np.split(attention, ends), np.split(carried, ends)), strict=True)
-        )
+        carried = torch.stack(tap.carried).movedim(2, 0).cpu().numpy() if tap.carried else np.zeros((sum(items), 0))
+        readings.update(zip(batch, map(Reading, logits, np.split(carried, np.cumsum(items)[:-1])), strict=True))
     return [readings[at] for at in range(len(cases))]

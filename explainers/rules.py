@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
@@ -67,7 +67,7 @@ class Rules:
     def _allowed(self, nodes: Sequence[int], items: Sequence[Item]) -> dict[int, set[int]]:
         """The bands that a way down from the root leaves to each item that it asks about."""
         allowed: dict[int, set[int]] = {}
-        for node, child in zip(nodes, nodes[1:], strict=False):
+        for node, child in pairwise(nodes):
             at = self.items[node]
             assert at is not None
             bands = allowed.get(at, set(range(items[at].blank + 1)))

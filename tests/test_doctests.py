@@ -6,6 +6,9 @@ import importlib
 import pytest
 
 MODULES = [
+    "explainers.faithfulness",
+    "explainers.incidents",
+    "explainers.rules",
     "explainers.words",
     "prompt",
     "readers.numbers",

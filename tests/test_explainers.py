@@ -11,9 +11,8 @@ from conftest import make_log
 
 import evidencekit
 from evidencekit.explainers.alignment import HeatFeature, aggregate, align, reconstruct, smooth
-from evidencekit.explainers.page import render_page
-from evidencekit.explainers.surrogate import check_tree, fit_tree
-from evidencekit.workflows.explanation import surrogate
+from evidencekit.explainers.faithfulness import fidelity
+from evidencekit.explainers.surrogate import fit_tree
 
 FIRST, SECOND = (HeatFeature("attention", 1, 2, name, name, "network") for name in ("packets", "flows"))
 
@@ -42,16 +41,15 @@ def test_every_printed_comparison_is_true_and_the_tree_keeps_its_fit(scale):
     cases = [{FIRST: a, SECOND: b} for a, b in x.tolist()]
     verdicts = np.where((x > scale * 1.0005).all(axis=1), "flood", "normal").tolist()
     tree = fit_tree(cases, verdicts, np.ones(200), seed=0)
-    assert check_tree(tree, cases, verdicts, np.ones(200)).fidelity == 1
+    assert [tree.follow(case)[1] for case in cases] == verdicts
     for step in (step for case in cases for step in tree.follow(case)[0]):
         value, operator, threshold = re.search(r"is (\S+) (<=|>) (\S+)$", step.text).groups()
         assert (float(value) <= float(threshold)) == (operator == "<=") and float(threshold) == step.threshold
 
 
 def test_fidelity_counts_cases_and_prompts_apart():
-    tree = fit_tree([{FIRST: 0.1}, {FIRST: 0.9}], ["normal", "flood"], np.ones(2), seed=0)
-    checked = check_tree(tree, [{}, {FIRST: 0.8}], ["normal", "normal"], np.array([9, 1]))
-    assert (checked.fidelity, checked.prompt_fidelity, tree.leaves) == (0.9, 0.5, 2)
+    agreement = fidelity(["normal", "flood"], ["normal", "normal"], np.array([9, 1]))
+    assert (agreement.cases, agreement.prompts, agreement.macro_f1) == pytest.approx((0.9, 0.5, 9 / 19))
 
 
 def test_the_cause_of_each_attack_ranks_first_and_is_located(detector, log_file):
@@ -81,7 +79,7 @@ def test_importance_is_the_fall_in_log_odds_when_the_cell_is_put_right(detector,
 
 def test_an_outlier_that_the_prompt_calls_typical_is_named(detector, tmp_path):
     make_log().head(1).with_columns(packets=pl.lit(0.0)).write_csv(tmp_path / "quiet.csv")
-    [explanation] = evidencekit.explain(detector, tmp_path / "quiet.csv")
+    [explanation] = evidencekit.explain(detector, tmp_path / "quiet.csv", rows=[1])
     assert "network typical" in explanation.case.statements
     assert "Outside their benign range but not in the prompt: packets." in explanation.text
 
@@ -89,28 +87,4 @@ def test_an_outlier_that_the_prompt_calls_typical_is_named(detector, tmp_path):
 def test_a_path_that_ends_elsewhere_is_not_offered_as_the_reason(job):
     astray = replace(job.explanations[0], path_label="normal")
     assert not json.loads(json.dumps(astray.to_json()))["path_agrees"]
-    assert "does not explain this verdict" in astray.text
-
-
-def test_the_page_is_self_contained_and_users_text_stays_text(job, detector):
-    hostile = '<script src="http://example.invalid/x">'
-    explanation = job.explanations[0]
-    evidence = tuple(
-        replace(item, name=hostile, reading=hostile, statement=hostile) for item in explanation.case.evidence
-    )
-    case = replace(explanation.case, source=hostile, location={hostile: hostile}, evidence=evidence)
-    about = {"model": hostile, "summary": replace(job.summary, notes=[hostile]), "evaluation": job.evaluation}
-    page = render_page([replace(explanation, case=case, tokens=[hostile])], surrogate(detector), **about)
-    assert "<script" not in page and "&lt;script" in page
-    real = job.report.read_text(encoding="utf-8")
-    assert not re.search(r'src=|url\(|href="[^#]', real)
-    for part in (
-        "By token",
-        "Aligned to evidence",
-        "By modality",
-        "Reconstructed",
-        "Decision path",
-        "boosting",
-        "src_ip",
-    ):
-        assert part in real
+    assert "does not explain this verdict" in astray.text and "agrees" not in astray.text

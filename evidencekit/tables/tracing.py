@@ -25,7 +25,7 @@ class Tracer:
 
     def origin(self, feature: Feature, at: int) -> tuple[Source, str]:
         """The cells behind the feature on row `at`, and the asset that it tells of."""
-        place, asset = self._place[at], self._assets[at]
+        place, asset = int(self._place[at]), self._assets[at]
         numbers = self._numbers[max(self._starts[place], place - feature.rule.reach) : place + 1].tolist()
         if feature.derivation == "peers":
             latest = self._latest_rows(at)

@@ -20,15 +20,18 @@ _FINDINGS = b'{"category_uid": 2, "class_uid": 2004'
 
 def check_outputs(report: PathLike | None, figure: PathLike | None, ocsf: PathLike | None) -> None:
     """A slip of the hand must not replace a table, which may well be JSON lines too."""
-    if report is not None and (path := Path(report)).exists():
-        if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
-            raise InputError(f"{path} exists and is not a page; give --report a file name that ends in .html.")
+    if report is not None and (path := Path(report)).exists() and not _is_page(path):
+        raise InputError(f"{path} exists and is not a page; give --report a file name that ends in .html.")
     if figure is not None:
         from evidencekit.explainers.figures import check_figure
 
         check_figure(Path(figure))
     if ocsf is not None and (path := Path(ocsf)).exists() and not (path.is_file() and _holds_findings(path)):
         raise InputError(f"{path} exists and does not hold findings; give --ocsf another file name.")
+
+
+def _is_page(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() in (".html", ".htm")
 
 
 def _holds_findings(path: Path) -> bool:

@@ -1,0 +1,55 @@
+"""What the benchmarks share: figures beside their targets, the options, and the substation set's folds."""
+
+import argparse
+import csv
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+ROOT = Path(__file__).resolve().parents[1]
+SPECS = ROOT / "examples/specs"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One without a target is only reported."""
+
+    name: str
+    value: str
+    target: str = ""
+    met: bool = True
+
+
+def substation_folds(data: Path) -> Iterator[tuple[str, list[Path], list[Path]]]:
+    """Each fold's name, training files and test files."""
+    folder = data / "qut-zss-2023-goose"
+    with (folder / "folds.csv").open() as table:
+        folds = {row["run"]: row["fold"] for row in csv.DictReader(table)}
+    files = sorted(folder.rglob("QUTZS_final.xlsx"))
+    for fold in sorted(set(folds.values())):
+        test = [file for file in files if folds[file.parent.name] == fold]
+        yield fold, [file for file in files if file not in test], test
+
+
+def main(description: str, *listed: Callable[[Path, Path], Iterator[Figure]], reuse: bool = False) -> None:
+    """Each part takes the data folder and one for its runs. With `reuse`, `--keep` may already hold some."""
+    parts = {part.__name__: part for part in listed}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--keep", type=Path, help="a folder in which to keep the runs")
+    options = parser.parse_args()
+    if options.keep:
+        options.keep.mkdir(parents=True, exist_ok=reuse)
+    targets = []
+    with TemporaryDirectory() as scratch:
+        for figure in (
+            f for name in options.only for f in parts[name](options.data / "ids", options.keep or Path(scratch))
+        ):
+            verdict = f" [target: {figure.target}] {'met' if figure.met else 'SHORT'}" if figure.target else ""
+            print(f"{figure.name}: {figure.value}{verdict}", flush=True)
+            targets += [figure.met] if figure.target else []
+    print(f"{sum(targets)} of {len(targets)} targets met")
+    sys.exit(0 if all(targets) else 1)
