@@ -10,6 +10,7 @@ from conftest import SMALL
 import evidencekit
 from evidencekit import InputError
 from evidencekit.cases import Answer, Decision
+from evidencekit.explainers.contributions import read_heads
 from evidencekit.explainers.heatmaps import token_heatmaps
 from evidencekit.llm.lessons import Lessons
 from evidencekit.llm.models import check_model
@@ -57,6 +58,22 @@ def test_packed_logits_are_those_of_separate_passes(reasoner):
     with torch.no_grad():
         alone = [reasoner.model(torch.tensor([t.ids])).logits[0, -1] for t in reasoner.tokenizer.encode(CASES)]
     assert reasoner.logits(CASES) == pytest.approx(torch.stack(alone)[:, reasoner.tokenizer.codes].numpy(), abs=1e-4)
+
+
+def test_heads_carry_what_the_models_own_attention_gives(reasoner):
+    readings = read_heads(reasoner, CASES)
+    assert np.array([reading.logits for reading in readings]) == pytest.approx(reasoner.logits(CASES), abs=1e-4)
+    model = reasoner.model
+    before = model.config._attn_implementation
+    model.set_attn_implementation("eager")
+    for reading, prompt in zip(readings, reasoner.tokenizer.encode(CASES), strict=True):
+        with torch.no_grad():
+            output = model(torch.tensor([prompt.ids]), output_attentions=True, use_cache=True)
+        weights, values = output.attentions[1][0, :, -1], output.past_key_values.layers[1].values[0]
+        carried = weights[..., None] * values.repeat_interleave(len(weights) // len(values), dim=0)
+        expected = np.array([carried[:, start:end].sum(dim=1) for start, end in prompt.spans])
+        assert reading.carried[:, 1] == pytest.approx(expected, abs=1e-5)
+    model.set_attn_implementation(before)
 
 
 def test_packed_heatmaps_are_those_of_separate_passes(reasoner):

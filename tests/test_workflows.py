@@ -56,6 +56,9 @@ def test_a_held_out_type_is_tested_and_never_answered(log_file, small, tmp_path)
     job = evidencekit.run(log_file, tmp_path, spec=Spec(label=Label(column="label"), holdout=["spoof"]), preset=small)
     assert job.summary.counts["spoof"] == {"train": 0, "validation": 0, "test": 120}
     assert job.evaluation.per_class["spoof"].recall == 0 and "spoof" not in job.explanations[0].verdict.probabilities
+    # No prompt mentions the voltage, so it is the distance from the training rows that catches these.
+    assert (job.evaluation.unseen.cases, job.evaluation.unseen.flagged) == (120, 1)
+    assert job.evaluation.unseen.sure_wrong_type == 0 and job.evaluation.benign.flagged < 0.1
 
 
 def test_a_table_of_noise_is_called_so_and_every_verdict_needs_review(small, tmp_path):

@@ -18,7 +18,7 @@ from evidencekit.tables.familiar import closed_levels
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec
 
-_NOISE = 1.0
+_NOISE = 0.5
 """Departures smaller than this count as none, or the noise of many columns would drown a large one in a few."""
 _UNSEEN = 4.0
 _MOST_REFERENCES, _MOST_NUMBERS, _SAMPLE = 1000, 100_000, 20_000
@@ -114,7 +114,7 @@ class Novelty:
     def unlike(self, placed: np.ndarray, attack: np.ndarray) -> np.ndarray:
         """Whether each point is far from all training rows on the side of its verdict: attack, or not."""
         far = np.zeros(len(placed), bool)
-        for cloud, side, rate in ((self.harmless, ~attack, 0.01), (self.attacks, attack, 0.05)):
+        for cloud, side, rate in ((self.harmless, ~attack, 0.015), (self.attacks, attack, 0.05)):
             if cloud and side.any():
                 far[side] = cloud.nearest(placed[side])[1] > cloud.threshold(rate)
         return far
