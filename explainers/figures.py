@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from textwrap import fill, shorten
+from textwrap import shorten
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -44,7 +44,7 @@ def _draw(explanation: Explanation) -> Figure:
     falls, layers = np.array(explanation.importance)[order], explanation.layers[:, order].T
     figure = Figure(figsize=(10, 1.7 + 0.32 * len(order)), layout="constrained")
     where = ", ".join(map(str, explanation.assets))
-    figure.suptitle(fill(_label(f"{headline(explanation.verdict)} {where}", 220), 120), fontsize=10)
+    figure.suptitle(f"{_label(headline(explanation.verdict), 125)}\n{_label(where, 125)}", fontsize=10)
     bars, *heat = figure.subplots(1, 1 + bool(layers.size), sharey=True, squeeze=False)[0]
     drawn = bars.barh(range(len(order)), falls, color=np.where(falls >= 0, FOR, AGAINST))
     bars.bar_label(drawn, fmt="%+.2f", padding=2)

@@ -39,7 +39,10 @@ class Incident:
     @property
     def span(self) -> str:
         rows = f"row {self.first_row}" if self.alerts == 1 else f"rows {self.first_row} to {self.last_row}"
-        times = " to ".join(dict.fromkeys(moment(time) for time in (self.start, self.end) if time is not None))
+        ends = list(dict.fromkeys(moment(time) for time in (self.start, self.end) if time is not None))
+        if len(ends) == 2 and is_date(self.start or 0):
+            ends[1] = ends[1].removeprefix(ends[0].split()[0]).strip()
+        times = " to ".join(ends)
         return f"{times}, {rows}" if times else rows
 
 

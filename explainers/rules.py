@@ -144,7 +144,7 @@ def prune(left: Sequence[int], right: Sequence[int], errors: Sequence[float], le
     """
     best: dict[int, dict[int, tuple[float, list[int]]]] = {}
     for node in reversed(range(len(errors))):
-        best[node] = options = {1: (errors[node], [])}
+        options = best.setdefault(node, {1: (errors[node], [])})
         if left[node] >= 0:
             for (m, (first, a)), (n, (second, b)) in product(best[left[node]].items(), best[right[node]].items()):
                 if m + n <= leaves and first + second < options.get(m + n, (np.inf,))[0]:

@@ -149,3 +149,9 @@ def test_a_cell_cannot_forge_a_statement(tmp_path):
     evidencekit.build(tmp_path / "log.csv", tmp_path / "run", spec=spec)
     cases = map(json.loads, (tmp_path / "run" / "dataset" / "train.jsonl").read_text().splitlines())
     assert {s for case in cases for s in case["statements"] if s.startswith("note a")} == {"note a b 9 eos"}
+
+
+def test_wrong_labels_bring_no_noise_into_the_evidence(tmp_path):
+    wrong = (pl.col("label") == "flood") & pl.Series(np.random.default_rng(0).random(1080) < 0.3)
+    table = make_log().with_columns(label=pl.when(wrong).then(pl.lit("normal")).otherwise("label"))
+    assert not any("noise" in item.feature.columns for item in fitted(table, tmp_path)[1].items)

@@ -7,7 +7,7 @@ So a copy of a chosen feature seldom joins, nor does one that only helps to memo
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from math import ceil, floor, log10
@@ -23,7 +23,7 @@ _SAMPLE = 12_000
 _SHORTLIST = 120
 _NOMINEES = 4
 _LEVELS = 16
-_FOLDS = 4
+_FOLDS, _STRETCHES = 4, 200
 _PATIENCE = 3
 _MOST_CUTS = 6
 """For each chosen feature, on average. Every band is a word that the model has to learn."""
@@ -33,6 +33,9 @@ _WORTH_SUSPECT = 0.01
 """The same for a suspect feature. These are offered last, and must do far more."""
 _HANDFUL, _REINFORCED = 4, 8
 """A choice of up to this many features is reinforced, up to that many."""
+_SUSPECT_CUTS = 2
+_SHIFTED = 1.2
+"""Folds differ if the loss across them is this many times that on folds which mix all periods."""
 _SOLVED = 0.02
 """A share of the prior's loss so small that it needs no reinforcing."""
 
@@ -186,16 +189,19 @@ def _choose_features(problem: _Problem, suspect: np.ndarray, most: int) -> tuple
 
 
 def _reinforced(problem: _Problem, chosen: list[int], fit: _Fit, most: int) -> list[int]:
-    """Where a handful were chosen and those still err, add what best explains the errors, with no test on the folds.
+    """Where a handful were chosen and those carry badly to other folds, add more with no test on the folds.
 
     When the traffic differs from fold to fold, a real cause often helps in one fold only, and so is refused. A verdict
     on the few that are left then fails on the next period.
     """
-    prior, everything, room = _prior(problem), np.unique(problem.owner), min(_REINFORCED, most)
-    if len(chosen) > _HANDFUL:
+    stretch = np.arange(len(problem.y)) * _STRETCHES // len(problem.y)
+    mixed, prior = replace(problem, held=stretch % _FOLDS == np.arange(_FOLDS)[:, None]), _prior(problem)
+    # Errors that remain on folds which mix all periods are noise, and more features would only learn it.
+    if len(chosen) > _HANDFUL or fit.loss < _SHIFTED * _fit(mixed, _columns(problem, chosen), prior.scores, 12).loss:
         return chosen
-    while len(chosen) < room and fit.loss > _SOLVED * prior.loss:
-        merit = _merit(problem, fit, everything, problem.seed, 8)
+    while len(chosen) < min(_REINFORCED, most) and fit.loss > _SOLVED * prior.loss:
+        # By turns, what explains the errors and what says most alone, so that no added feature decides by itself.
+        merit = _merit(problem, prior if len(chosen) % 2 else fit, np.unique(problem.owner), problem.seed, 8)
         merit[chosen] = 0
         if not merit.any():
             break
@@ -299,6 +305,10 @@ def select(
     chosen = _reinforced(problem, tested, fit, most)
     # Folds that refuse real causes would refuse their cuts too.
     kept = _choose_cuts(problem, chosen, fewest=2 if chosen == tested else 5)
+    for feature in chosen[len(tested) :]:
+        # With many cuts, a suspect that joined untested could name each training recording.
+        spare = [cut for cut in kept if owner[cut[0]] == feature][_SUSPECT_CUTS:] if suspect[feature] else []
+        kept = [cut for cut in kept if cut not in spare]
     bands = {
         position: sorted(
             float(cuts[position][c]) for k, c in kept if owner[k] == position and position in cuts and c >= 0

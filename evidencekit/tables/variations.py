@@ -24,8 +24,8 @@ def mix(
     # Rare classes and rare patterns are varied more often than their share.
     chance = np.sqrt(counts @ np.maximum(counts.sum(axis=0), 1) ** -0.5)
     own, other = patterns[rng.choice(len(patterns), (2, size), p=chance / chance.sum())]
-    mixed = np.where(rng.random(own.shape) < _SWAPPED, other, own)
-    mixed = np.where(rng.random(own.shape) < _ABLATED, [item.typical for item in encoder.items], mixed)
+    swapped = np.where(rng.random(own.shape) < _SWAPPED, other, own)
+    mixed = np.where(rng.random(own.shape) < _ABLATED, np.array([item.typical for item in encoder.items]), swapped)
     return np.unique(mixed, axis=0, return_counts=True)
 
 
