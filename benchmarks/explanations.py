@@ -9,6 +9,7 @@ Tuned runs already in FOLDER, such as those of main_job.py, are reused.
 import json
 import re
 import resource
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ import torch
 import transformers
 from captum.attr import FeatureAblation, LLMAttribution, TextTemplateInput
 from harness import SPECS, Figure, main, substation_folds
+from playwright.sync_api import sync_playwright
 
 import evidencekit
 from evidencekit.cases import CODES, Answer, Decision
@@ -62,7 +64,7 @@ def per_second(work: Callable[[], object], cases: int) -> float:
 
 
 def peer_attribution(detector: evidencekit.Detector, case: object, answer: int) -> None:
-    """captum's own way with a language model, on the same merged model, in its default and fastest settings."""
+    """captum's own way with a language model, on the same merged model, in its default settings."""
     tokenizer = detector.reasoner.tokenizer
     frame = tokenizer.frame
 
@@ -124,7 +126,7 @@ def faithfulness(name: str, detector: evidencekit.Detector) -> Iterator[Figure]:
     yield Figure(f"{name}: {MAP} against that of random weights", f"correlation {alike:.2f}", "under 0.5", alike < 0.5)
 
 
-def test_incidents(detector: evidencekit.Detector) -> list:
+def held_out_incidents(detector: evidencekit.Detector) -> list:
     encoded, side = detector.stored
     test = np.flatnonzero(side == TEST)
     found = find_incidents(encoded.rows, test, detector.verdicts(encoded, test, None))
@@ -135,7 +137,7 @@ def substation(data: Path, scratch: Path) -> Iterator[Figure]:
     fold, train, test = next(substation_folds(data))
     detector = tuned(train, scratch / f"substation-{fold}", spec=SPECS / "qut_goose.toml", test=test)
     yield from faithfulness("substation (simulated)", detector)
-    first = {incident.source: incident.case for incident in reversed(test_incidents(detector))}
+    first = {incident.source: incident.case for incident in reversed(held_out_incidents(detector))}
     named = []
     for explanation in evidencekit.explain(detector, cases=list(first.values())):
         account = Path(explanation.case.source).with_name("Attack description.txt")
@@ -148,7 +150,17 @@ def substation(data: Path, scratch: Path) -> Iterator[Figure]:
 
 
 def sdn(data: Path, scratch: Path) -> Iterator[Figure]:
-    yield from faithfulness("SDN (emulated)", tuned(data / "sdn-ddos/dataset_sdn.zip", scratch / "sdn", label="label"))
+    table, page = data / "sdn-ddos/dataset_sdn.zip", scratch / "sdn.html"
+    yield from faithfulness("SDN (emulated)", tuned(table, scratch / "sdn", label="label"))
+    seconds = 1 / per_second(lambda: evidencekit.explain(scratch / "sdn", table, report=page), 1)
+    yield Figure("SDN (emulated): a page of all its rows", f"{seconds:.0f} s, {page.stat().st_size / 1e6:.1f} MB")
+    if chromium := shutil.which("chromium"):
+        with sync_playwright() as playwright:
+            tab = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+            opening = 1 / per_second(lambda: tab.goto(page.resolve().as_uri()), 1)
+            filtering = 1 / per_second(lambda: (tab.fill("#search", "10.0.0.7"), tab.inner_text("#list")), 1)
+            value = f"{tab.inner_text('h1')}, opens in {opening:.2f} s, filters in {filtering:.2f} s"
+        yield Figure("SDN (emulated): that page in Chromium", value)
 
 
 def microgrid(scratch: Path) -> Path:
@@ -159,7 +171,7 @@ def testbed(_: Path, scratch: Path) -> Iterator[Figure]:
     table = microgrid(scratch)
     detector = tuned(table, scratch / "testbed", spec=SPEC)
     yield from faithfulness("testbed (simulated)", detector)
-    incidents = test_incidents(detector)
+    incidents = held_out_incidents(detector)
     attacks = [event for event in json.loads(table.with_name("truth.json").read_text()) if event["attack"]]
     detected = []
     for attack in attacks:

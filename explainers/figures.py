@@ -40,8 +40,8 @@ def _label(text: str, width: int) -> str:
 
 
 def _draw(explanation: Explanation) -> Figure:
-    order = np.argsort(-np.array(explanation.importance), kind="stable")
-    falls, layers = np.array(explanation.importance)[order], explanation.layers[:, order].T
+    order = explanation.order
+    falls, layers = np.array(explanation.importance)[order], explanation.layers.reshape(-1, len(order)).T[order]
     figure = Figure(figsize=(10, 1.7 + 0.32 * len(order)), layout="constrained")
     where = ", ".join(map(str, explanation.assets))
     figure.suptitle(f"{_label(headline(explanation.verdict), 125)}\n{_label(where, 125)}", fontsize=10)

@@ -38,6 +38,8 @@ def test_departures_are_found_located_and_traced_and_never_called_attacks(files)
     for one in explanations:
         assert one.text.startswith("Anomaly") and "attack" not in one.text.lower()
         assert one.to_json()["incident"] and "attacks" not in one.to_ocsf()["finding_info"]
+    flood.save(run / "flood.svg")
+    assert "packets" in (run / "flood.svg").read_text(encoding="utf-8") and "Anomaly" in flood._repr_html_()
     body = (run / "report.html").read_text(encoding="utf-8").partition("<body")[2]
     assert "attack" not in body.lower() and "timeline" in body
 

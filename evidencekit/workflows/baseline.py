@@ -103,7 +103,8 @@ class Baseline(Opened):
         cloud, rows = self.learnt.cloud, encoded.rows.take(index)
         distances = cloud.nearest(self._points(encoded, index))[1]
         far = distances > cloud.threshold(FALSE_ALARM_RATE if budget is None else budget)
-        nearer = np.searchsorted(cloud.held_out, distances) / (len(cloud.held_out) + 1)
+        # The fraction keeps rows beyond all the held-out ones in order, so an incident is shown by its furthest.
+        nearer = (np.searchsorted(cloud.held_out, distances) + distances / (1 + distances)) / (len(cloud.held_out) + 1)
         doubts = self.encoder.familiar.departures(rows)
         places = zip(rows.ids(), rows.about["source"], rows.about["row"], strict=True)
         return [
