@@ -41,7 +41,7 @@ from evidencekit.prompt import render
 from evidencekit.tables.spec import load_spec
 from evidencekit.tables.splits import TEST
 from evidencekit.testbed import SPEC, simulate_microgrid
-from evidencekit.workflows.explainer import MAP, explainer_of, layer_maps, sample_prompts
+from evidencekit.workflows.explainer import MAP, explainer_of, heads_of, layer_maps, sample_prompts
 
 PROMPTS, PEER_PROMPTS = 250, 12
 HELD_OUT = ["flow_rule_flooding", "flow_table_overflow"]
@@ -77,7 +77,7 @@ def peer_attribution(detector: evidencekit.Detector, case: object, answer: int) 
 
 
 def faithfulness(name: str, detector: evidencekit.Detector) -> Iterator[Figure]:
-    fitted, labels = explainer_of(detector), detector.decision.labels
+    fitted, heads, labels = explainer_of(detector), heads_of(detector), detector.decision.labels
     index, judged = sample_prompts(detector, TEST, PROMPTS)
     found = zip(detector.encoder.cases(detector.stored[0], index), judged.verdicts, strict=True)
     cases, answers = zip(*((case, labels.index(label)) for case, label in found if rankable(case)), strict=True)
@@ -85,7 +85,7 @@ def faithfulness(name: str, detector: evidencekit.Detector) -> Iterator[Figure]:
     # A new reasoner remembers no prompt, so nothing below is served from earlier work.
     detector.reasoner = replace(detector.reasoner)
     maps: list[np.ndarray] = []
-    ours = per_second(lambda: maps.extend(layer_maps(detector, fitted.heads, cases, answers)), len(cases))
+    ours = per_second(lambda: maps.extend(layer_maps(detector, heads, cases, answers)), len(cases))
     batched = per_second(lambda: ablation_falls(cases, answers, detector.log_odds), len(cases))
     some = range(0, len(cases), max(1, len(cases) // PEER_PROMPTS))
     peer = per_second(lambda: [peer_attribution(detector, cases[at], answers[at]) for at in some], len(some))
@@ -115,7 +115,7 @@ def faithfulness(name: str, detector: evidencekit.Detector) -> Iterator[Figure]:
 
     model = transformers.AutoModelForCausalLM.from_config(detector.reasoner.model.config).eval()
     trained, detector.reasoner = detector.reasoner, Reasoner(model, detector.reasoner.tokenizer)
-    randomised = layer_maps(detector, fitted.heads, cases[:60], answers[:60])
+    randomised = layer_maps(detector, heads, cases[:60], answers[:60])
     detector.reasoner = trained
     alike = np.mean(
         [

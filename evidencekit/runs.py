@@ -32,7 +32,7 @@ class Stage:
 
 _FIRST = {"build", "baseline"}
 """A run starts from one of these: from labels, or from normal rows alone."""
-_FROM_THE_MODEL = ("evaluate", "explainer")
+_FROM_THE_MODEL = ("evaluate", "heads", "explainer")
 STAGES = {
     "simulate": Stage(("microgrid",), precious=True),
     "build": Stage(
@@ -43,6 +43,7 @@ STAGES = {
     "tune": Stage(("adapter", "tuning.json"), ("calibrate", *_FROM_THE_MODEL), precious=True),
     "calibrate": Stage(("calibration.json",), _FROM_THE_MODEL),
     "evaluate": Stage(("evaluation.json",)),
+    "heads": Stage(("heads.safetensors",)),
     "explainer": Stage(("explainer.json",)),
     "baseline": Stage((SPEC, "baseline.json"), precious=True),
 }

@@ -1,61 +1,118 @@
 """The default heatmap: what each layer takes from each item, for or against the verdict, calibrated against ablation.
 
 Raw attention says where a head looks, but not what it finds there or whether that matters. So each head gets a weight
-for each dimension of what it carries, fitted to how the answers' scores change when the item is ablated.
+for each dimension of what it carries, fitted to how the answers' scores change when the item is ablated. What an item
+is worth depends on the rest of its case, so the weights lean on the training prompts that are most like this one.
 """
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from pathlib import Path
 
 import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+from scipy.linalg import solve
 from scipy.special import softmax
-from sklearn.linear_model import RidgeCV
+from sklearn.metrics.pairwise import euclidean_distances
 
 from evidencekit.cases import Case
+from evidencekit.errors import InputError
 from evidencekit.llm.calibration import Calibration
 
 from .contributions import Reading
 
-_PENALTIES = np.array([0.002, 0.005, 0.015, 0.05, 0.15, 0.5])
+_PENALTY = 0.015
+_MOST_ITEMS = 4000
 _ALONG = (np.arange(32) + 0.5) / 32
 
 
 @dataclass(frozen=True)
 class HeadWeights:
-    """For each answer, a weight on every number that the heads carry. Empty where nothing could be fitted."""
+    """A kernel ridge regression. It has no `items` where nothing could be fitted."""
 
-    weights: list[list[float]]
+    items: np.ndarray
+    """What the heads carried from each training item, over `item_scale`: by item, layer and number."""
+    item_scale: np.ndarray
+    prompts: np.ndarray
+    """The same summed over each training prompt, over `prompt_scale`."""
+    prompt_scale: np.ndarray
+    owners: np.ndarray
+    """The prompt of each item."""
+    coefficients: np.ndarray
+    """By item and answer."""
 
-    @cached_property
-    def matrix(self) -> np.ndarray:
-        return np.array(self.weights, dtype=np.float32)
+    def save(self, path: Path) -> None:
+        path.write_bytes(save({name: np.ascontiguousarray(array) for name, array in vars(self).items()}))
+
+    @classmethod
+    def load(cls, path: Path) -> HeadWeights:
+        try:
+            return cls(**load_file(path))
+        except (SafetensorError, TypeError) as error:
+            raise InputError(f"{path} is damaged; delete it, and it is fitted again.") from error
+
+
+def _stacked(readings: Sequence[Reading]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every item by layer and number, every prompt's sum of those, and the prompt of each item."""
+    items = np.concatenate([reading.carried for reading in readings])
+    prompts = np.array([reading.carried.sum(axis=0).ravel() for reading in readings])
+    owners = np.repeat(np.arange(len(readings)), [len(reading.carried) for reading in readings])
+    return items.reshape(*items.shape[:2], -1), prompts, owners
 
 
 def fit_heads(
     cases: Sequence[Case], readings: Sequence[Reading], ablated: np.ndarray, calibration: Calibration
 ) -> HeadWeights:
     """`ablated` has the logits of each case's ablations in turn."""
-    free = np.concatenate([case.ablatable for case in cases])
-    if free.sum() < 2 or not readings[0].carried.size:
-        return HeadWeights([])
-    x = np.concatenate([reading.carried.reshape(len(reading.carried), -1) for reading in readings])[free].astype(float)
-    whole = np.repeat([reading.logits for reading in readings], [len(case.evidence) for case in cases], axis=0)
-    changes = calibration.scale * (whole - ablated)[free]
-    # Heads differ in scale by orders of magnitude, and one penalty must suit them all.
-    scale = np.sqrt((x**2).mean(axis=0) * x.shape[1]) + 1e-6
-    ridge = RidgeCV(_PENALTIES, fit_intercept=False).fit(x / scale, changes - changes.mean(axis=1, keepdims=True))
-    return HeadWeights([[float(f"{weight:.4g}") for weight in row] for row in (ridge.coef_ / scale).tolist()])
+    free = np.flatnonzero(np.concatenate([case.ablatable for case in cases]))
+    if not len(free) or not readings[0].carried.size:
+        return HeadWeights(*[np.zeros(0)] * 6)
+    free = np.random.default_rng(0).permutation(free)[:_MOST_ITEMS]
+    items, prompts, owners = _stacked(readings)
+    changes = calibration.scale * (np.array([reading.logits for reading in readings])[owners] - ablated)[free]
+    items, owners = items[free], owners[free]
+    # Heads differ in scale by orders of magnitude. After this an item's length, and the distance between two prompts,
+    # are about 1.
+    item_scale = np.sqrt((items**2).mean(axis=0) * items[0].size) + 1e-6
+    prompt_scale = np.sqrt(2 * prompts.var(axis=0) * prompts.shape[1]) + 1e-3
+    items, prompts = (items / item_scale).astype(np.float16), prompts / prompt_scale
+    flat = items.reshape(len(items), -1).astype(np.float32)
+    kernel = (flat @ flat.T).astype(float) * _likeness(prompts, prompts)[np.ix_(owners, owners)]
+    centred = changes - changes.mean(axis=1, keepdims=True)
+    coefficients = solve(kernel + _PENALTY * np.eye(len(kernel)), centred, assume_a="sym")
+    return HeadWeights(items, item_scale, prompts, prompt_scale, owners, coefficients)
 
 
-def evidence_map(reading: Reading, answer: int, heads: HeadWeights, calibration: Calibration) -> np.ndarray:
-    """By layer and item. An item's layers add up to the estimated fall in the answer's log-odds if it is ablated."""
-    items, layers = reading.carried.shape[:2]
-    if not heads.weights:
-        return np.zeros((0, items))
-    weights = heads.matrix.reshape(len(heads.matrix), layers, -1).transpose(1, 2, 0)
-    changes = reading.carried.reshape(items, layers, -1).transpose(1, 0, 2) @ weights
-    # Log-odds are not linear in the scores, so the rivals' shares are averaged over the way to the ablated case.
-    scores = calibration.scale * reading.logits + calibration.bias - _ALONG[:, None, None] * changes.sum(axis=0)
-    scores[..., answer] = -np.inf
-    return changes[..., answer] - (changes * softmax(scores, axis=2).mean(axis=0)).sum(axis=2)
+def _likeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.exp(-euclidean_distances(first, second, squared=True))
+
+
+def evidence_maps(
+    readings: Sequence[Reading], answers: Sequence[int], heads: HeadWeights, calibration: Calibration
+) -> list[np.ndarray]:
+    """Each by layer and item. An item's layers add up to the estimated effect of ablating it."""
+    if not heads.items.size:
+        return [np.zeros((0, len(reading.carried))) for reading in readings]
+    items, prompts, owners = _stacked(readings)
+    items = items / heads.item_scale
+    likeness = _likeness(prompts / heads.prompt_scale, heads.prompts)[np.ix_(owners, heads.owners)]
+    changes = np.array(
+        [
+            (items[:, layer] @ heads.items[:, layer].astype(np.float32).T * likeness) @ heads.coefficients
+            for layer in range(items.shape[1])
+        ]
+    )
+    return [
+        _falls(changes[:, owners == at], calibration.scale * reading.logits + calibration.bias, answer)
+        for at, (reading, answer) in enumerate(zip(readings, answers, strict=True))
+    ]
+
+
+def _falls(changes: np.ndarray, scores: np.ndarray, answer: int) -> np.ndarray:
+    """Log-odds are not linear in the scores, so the rivals' shares are averaged over the way to the ablated case."""
+    rivals = scores - _ALONG[:, None, None] * changes.sum(axis=0)
+    rivals[..., answer] = -np.inf
+    return changes[..., answer] - (changes * softmax(rivals, axis=2).mean(axis=0)).sum(axis=2)

@@ -13,7 +13,7 @@ import evidencekit
 from evidencekit.explainers.counterfactual import smallest_flip
 from evidencekit.explainers.generation import check_claims
 from evidencekit.llm.scoring import Reasoner
-from evidencekit.workflows.explainer import ABLATION, GRADIENTS, MAP, explainer_of, layer_maps
+from evidencekit.workflows.explainer import ABLATION, GRADIENTS, MAP, explainer_of, heads_of, layer_maps
 
 
 def make_causes(seed, size=2400):
@@ -128,7 +128,7 @@ def test_random_weights_change_the_explanations(causes, tmp_path):
     model = transformers.AutoModelForCausalLM.from_config(causes.reasoner.model.config).eval()
     scrambled.reasoner = Reasoner(model, causes.reasoner.tokenizer)
     answers = [causes.decision.labels.index(one.verdict.label) for one in explanations]
-    maps = layer_maps(scrambled, explainer_of(causes).heads, [one.case for one in explanations], answers)
+    maps = layer_maps(scrambled, heads_of(causes), [one.case for one in explanations], answers)
     for before, after in (
         ([one.layers.sum(axis=0) for one in explanations], [layers.sum(axis=0) for layers in maps]),
         ([one.importance for one in explanations], [one.importance for one in explained(scrambled, 1, tmp_path)[1]]),

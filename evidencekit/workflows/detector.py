@@ -52,15 +52,17 @@ class Detector(Opened):
         return run if model is None else cls(run.folder.path, model)
 
     def cached(self, stage: str, inputs: dict[str, Any], kind: type[T], compute: Callable[[], T]) -> T:
-        """A stage of one JSON file. It stays in memory if the run is read-only."""
-        (file,) = STAGES[stage].files
+        """A stage of one file: JSON, unless `kind` can `save` and `load` itself. A read-only run keeps it in memory."""
+        (file,), key = STAGES[stage].files, f"{stage} {inputs}"
+        own: Any = kind if hasattr(kind, "load") else None
         if os.access(self.folder.path, os.W_OK):
-            self.folder.ensure(stage, inputs, lambda scratch: write_json(scratch / file, compute()))
+            save = own.save if own else lambda made, path: write_json(path, made)
+            self.folder.ensure(stage, inputs, lambda scratch: save(compute(), scratch / file))
         elif not self.folder.holds(stage, inputs):
-            if (key := f"{stage} {inputs}") not in self._unsaved:
+            if key not in self._unsaved:
                 self._unsaved[key] = compute()
             return self._unsaved[key]
-        return self.folder.read(file, kind)
+        return own.load(self.folder.path / file) if own else self.folder.read(file, kind)
 
     @cached_property
     def reasoner(self) -> Reasoner:

@@ -8,7 +8,7 @@ import numpy as np
 from evidencekit.cases import Case
 from evidencekit.explainers.alignment import Heatmap, heat_features
 from evidencekit.explainers.contributions import read_heads
-from evidencekit.explainers.evidence_map import HeadWeights, evidence_map, fit_heads
+from evidencekit.explainers.evidence_map import HeadWeights, evidence_maps, fit_heads
 from evidencekit.explainers.faithfulness import Faithfulness, Fidelity, fidelity, measure, rankable
 from evidencekit.explainers.heatmaps import case_heatmaps
 from evidencekit.explainers.rules import Judged, Rules, fit_rules
@@ -19,13 +19,13 @@ from evidencekit.tables.variations import mix
 from evidencekit.workflows.detector import Detector
 
 MAP, ABLATION, GRADIENTS = "calibrated map", "captum ablation", "integrated gradients"
+_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
 class Explainer:
     """What `explainer.json` holds."""
 
-    heads: HeadWeights
     faithfulness: dict[str, Faithfulness]
     rules: Rules
     rules_fidelity: Fidelity
@@ -35,7 +35,20 @@ class Explainer:
 
 def explainer_of(detector: Detector) -> Explainer:
     """It is fitted when first wanted, on the model without a false-alarm budget."""
-    return detector.cached("explainer", {}, Explainer, lambda: _fit(detector))
+    heads = heads_of(detector)
+    return detector.cached("explainer", {}, Explainer, lambda: _fit(detector, heads))
+
+
+def heads_of(detector: Detector) -> HeadWeights:
+    def fit() -> HeadWeights:
+        log.info("Calibrating the heatmaps against ablation")
+        index = sample_prompts(detector, TRAIN, detector.tuned.preset.mapped)[0]
+        cases = detector.encoder.cases(detector.stored[0], index)
+        readings = read_heads(detector.reasoner, [case.statements for case in cases])
+        ablated = detector.reasoner.logits([statements for case in cases for statements in case.ablations])
+        return fit_heads(cases, readings, ablated, detector.calibration)
+
+    return detector.cached("heads", {}, HeadWeights, fit)
 
 
 def sample_prompts(detector: Detector, side: int, most: int) -> tuple[np.ndarray, Judged]:
@@ -54,11 +67,11 @@ def _judged(detector: Detector, patterns: np.ndarray, cases: np.ndarray) -> Judg
 def layer_maps(
     detector: Detector, heads: HeadWeights, cases: Sequence[Case], answers: Sequence[int]
 ) -> list[np.ndarray]:
-    readings = read_heads(detector.reasoner, [case.statements for case in cases])
-    return [
-        evidence_map(reading, answer, heads, detector.calibration) * case.ablatable
-        for case, reading, answer in zip(cases, readings, answers, strict=True)
-    ]
+    maps = []
+    for start in range(0, len(cases), _AT_ONCE):
+        readings = read_heads(detector.reasoner, [case.statements for case in cases[start : start + _AT_ONCE]])
+        maps += evidence_maps(readings, answers[start : start + _AT_ONCE], heads, detector.calibration)
+    return [layers * case.ablatable for layers, case in zip(maps, cases, strict=True)]
 
 
 def attribute(detector: Detector, method: str, case: Case, answer: int) -> np.ndarray:
@@ -69,21 +82,16 @@ def attribute(detector: Detector, method: str, case: Case, answer: int) -> np.nd
     return references.integrated_gradients(case, answer, detector.reasoner, detector.calibration)
 
 
-def _fit(detector: Detector) -> Explainer:
+def _fit(detector: Detector, heads: HeadWeights) -> Explainer:
     encoded, most, labels = detector.stored[0], detector.tuned.preset.mapped, detector.decision.labels
-    log.info("Calibrating the heatmaps against ablation")
+    log.info("Fitting the trees")
     index, train = sample_prompts(detector, TRAIN, most)
     cases = detector.encoder.cases(encoded, index)
-    readings = read_heads(detector.reasoner, [case.statements for case in cases])
-    ablated = detector.reasoner.logits([statements for case in cases for statements in case.ablations])
-    heads = fit_heads(cases, readings, ablated, detector.calibration)
     heat = np.zeros(len(detector.encoder.items))
-    for case, reading, label, count in zip(cases, readings, train.verdicts, train.cases, strict=True):
-        own = np.abs(evidence_map(reading, labels.index(label), heads, detector.calibration).sum(axis=0))
-        by_id = dict(zip((item.id for item in case.evidence), own, strict=True))
+    maps = layer_maps(detector, heads, cases, [labels.index(label) for label in train.verdicts])
+    for case, layers, count in zip(cases, maps, train.cases, strict=True):
+        by_id = dict(zip((item.id for item in case.evidence), np.abs(layers.sum(axis=0)), strict=True))
         heat += np.sqrt(count) * np.array([by_id.get(fact.id, 0) for fact in case.facts])
-
-    log.info("Fitting the trees")
     # By the square root, so that the commonest benign prompts do not outweigh every attack.
     heat_tree = fit_tree(_heat(detector, cases)[1], train.verdicts.tolist(), np.sqrt(train.cases), detector.built.seed)
     validation = sample_prompts(detector, VALIDATION, most)[1]
@@ -98,7 +106,6 @@ def _fit(detector: Detector) -> Explainer:
     chosen = [at for at in order if rankable(cases[at])][: max(1, most // 4)]
     answers = [labels.index(held.verdicts[at]) for at in chosen]
     return Explainer(
-        heads,
         _compare(detector, heads, [cases[at] for at in chosen], answers, [heatmaps[at] for at in chosen]),
         rules,
         fidelity(rules.verdicts(test.patterns), test.verdicts, test.cases),

@@ -12,7 +12,7 @@ from evidencekit.explainers.generation import generate_reasoning
 from evidencekit.explainers.heatmaps import case_heatmaps
 from evidencekit.progress import progress_bar
 from evidencekit.workflows.detector import Detector
-from evidencekit.workflows.explainer import ABLATION, GRADIENTS, MAP, attribute, explainer_of, layer_maps
+from evidencekit.workflows.explainer import ABLATION, GRADIENTS, MAP, attribute, explainer_of, heads_of, layer_maps
 
 _METHODS = {"ablation": ABLATION, "gradients": GRADIENTS}
 
@@ -41,7 +41,7 @@ def give_reasons(
             verdicts,
             answers,
             ablation_falls(cases, answers, detector.log_odds),
-            layer_maps(detector, fitted.heads, cases, answers),
+            layer_maps(detector, heads_of(detector), cases, answers),
             case_heatmaps(reasoner, cases, detector.spec.modality_weights),
             reasoner.tokenizer.encode([case.statements for case in cases]),
             strict=True,
