@@ -305,9 +305,9 @@ def select(
     chosen = _reinforced(problem, tested, fit, most)
     # Folds that refuse real causes would refuse their cuts too.
     kept = _choose_cuts(problem, chosen, fewest=2 if chosen == tested else 5)
-    for feature in chosen[len(tested) :]:
+    for added in chosen[len(tested) :]:
         # With many cuts, a suspect that joined untested could name each training recording.
-        spare = [cut for cut in kept if owner[cut[0]] == feature][_SUSPECT_CUTS:] if suspect[feature] else []
+        spare = [cut for cut in kept if owner[cut[0]] == added][_SUSPECT_CUTS:] if suspect[added] else []
         kept = [cut for cut in kept if cut not in spare]
     bands = {
         position: sorted(
