@@ -78,7 +78,8 @@ def test_explain_finds_each_attack_of_a_log_once(detector, log_file):
 
 def test_a_quiet_log_has_no_incident_and_still_gets_a_page(detector, tmp_path):
     make_log().head(12).write_csv(tmp_path / "quiet.csv")
-    assert evidencekit.explain(detector, tmp_path / "quiet.csv", report=tmp_path / "page.html") == []
+    [least] = evidencekit.explain(detector, tmp_path / "quiet.csv", report=tmp_path / "page.html", ocsf=tmp_path / "o")
+    assert (least.verdict.label, least.incident, (tmp_path / "o").read_text()) == ("normal", None, "")
     assert "No incident" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 

@@ -37,7 +37,7 @@ def test_a_moved_run_gives_the_same_verdicts_whatever_its_spec_file_says(copy, d
 
 def test_the_same_seed_gives_the_same_dataset_and_adapter(job, log_file, small, tmp_path):
     evidencekit.run(log_file, tmp_path, label="label", preset=small)
-    for name in ("dataset/train.jsonl", "adapter/adapter_model.safetensors", "surrogate.json"):
+    for name in ("dataset/train.jsonl", "adapter/adapter_model.safetensors", "heads.safetensors", "explainer.json"):
         assert (tmp_path / name).read_bytes() == (job.report.parent / name).read_bytes()
 
 
@@ -156,7 +156,7 @@ def test_a_cut_off_or_missing_file_is_named(copy, name):
 
 
 def test_a_read_only_run_is_evaluated_and_explained_in_memory(copy, job, monkeypatch):
-    for name in ("evaluation.json", "surrogate.json"):
+    for name in ("evaluation.json", "heads.safetensors", "explainer.json"):
         (copy / name).unlink()
     # Permissions would not bind a test that runs as root.
     access, before = os.access, stamps(copy)

@@ -58,12 +58,16 @@ def explain(
     if len(rows) or len(cases):
         index, scope = _named(encoded, rows, cases), ""
     else:
-        incidents = find_incidents(encoded.rows, pool, opened.verdicts(encoded, pool, budget))
+        verdicts = opened.verdicts(encoded, pool, budget)
+        incidents = find_incidents(encoded.rows, pool, verdicts)
         shown = opened.tuned.preset.shown if isinstance(opened, Detector) else _ANOMALIES_SHOWN
         chosen = leading(incidents, top or (len(incidents) if ocsf else shown if report else _PRINTED))
         more = f" Explaining {len(chosen):,}; --top, --row or --case picks others." * (len(chosen) < len(incidents))
         log.info("Found %s in %s.%s", counted(len(incidents), "incident"), scope, more)
         index = _named(encoded, (), [incident.case for incident in chosen])
+        if not incidents and isinstance(opened, Detector):
+            log.info("Explaining the row that the model is least sure of.")
+            index = pool[[np.argmin([verdict.confidence for verdict in verdicts])]]
 
     explanations = _explained(opened, encoded, index, budget, methods, generate) if len(index) else []
     of_case = {incident.case: incident for incident in incidents}
@@ -73,7 +77,7 @@ def explain(
     if figure is not None:
         write_figures(explanations, Path(figure))
     if ocsf is not None:
-        write_findings(explanations, Path(ocsf))
+        write_findings([one for one in explanations if one.incident or not scope], Path(ocsf))
     return explanations
 
 
