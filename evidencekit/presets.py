@@ -29,10 +29,10 @@ class Preset:
     """Incidents that a report explains."""
 
 
-DEMO_EPISODES = 96
+DEMO_EPISODES = 72
 PRESETS = {
     "cpu": Preset("distilbert/distilgpt2", 72, 400, 24, 3e-3, 32, 0.04, 0.5, 4000, 400, 30),
-    "quick": Preset("distilbert/distilgpt2", 48, 160, 16, 3e-3, 32, 0.02, 0.5, 600, 120, 9),
+    "quick": Preset("distilbert/distilgpt2", 48, 130, 16, 3e-3, 32, 0.02, 0.5, 300, 60, 6),
     "gpu": Preset("Qwen/Qwen3-4B", 192, 1500, 24, 3e-4, 16, 0.5, 0.5, 20000, 2000, 200),
 }
 

@@ -22,7 +22,7 @@ TEMPLATES = {
     "qwen3": TURNS + ASK + "{% if enable_thinking is false %}<think>\n\n</think>{{ '\n\n' }}{% endif %}",
     "gemma3_text": "{{ bos_token }}" + TURNS + ASK,
 }
-SMALL = replace(PRESETS["quick"], steps=60, rank=8, learning_rate=5e-3, reports=0.1)
+SMALL = replace(PRESETS["quick"], steps=60, rank=8, learning_rate=5e-3, reports=0.1, scored=600, mapped=120)
 
 
 def tiny_tokenizer(architecture):
