@@ -1,7 +1,23 @@
 """Attacks on any Keras classifier that returns logits."""
 
+from .boundary import deepfool, jsma
+from .carlini import carlini_wagner
 from .ensembles import joint
+from .patterns import fit_universal, universal
 from .results import Attacked, worst_case
 from .signed import ascend, fgsm, pgd, targeted_bim
 
-__all__ = ["Attacked", "ascend", "fgsm", "joint", "pgd", "targeted_bim", "worst_case"]
+__all__ = [
+    "Attacked",
+    "ascend",
+    "carlini_wagner",
+    "deepfool",
+    "fgsm",
+    "fit_universal",
+    "joint",
+    "jsma",
+    "pgd",
+    "targeted_bim",
+    "universal",
+    "worst_case",
+]

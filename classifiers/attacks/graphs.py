@@ -6,6 +6,7 @@ it compiles again for each number of samples, which falls as an attack drops tho
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -13,6 +14,8 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+
+from evidencekit.errors import InputError
 
 BATCH_SIZE = 128
 
@@ -31,7 +34,13 @@ def run(function: Callable[..., Any], model: keras.Model, *values: Any, **fixed:
         def bound(*arguments: tf.Tensor) -> Any:
             return function(held(), *arguments, **fixed)
 
-        graphs[key] = tf.function(bound).get_concrete_function(*specs)
+        try:
+            graphs[key] = tf.function(bound).get_concrete_function(*specs)
+        except Exception as error:
+            # Tracing wraps our errors in one of its own.
+            if isinstance(error.__context__, InputError):
+                raise error.__context__ from None
+            raise
     return graphs[key](*tensors)
 
 
@@ -49,3 +58,16 @@ def batched(
 def by_sample(values: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """One value, or one a sample, shaped to broadcast over x."""
     return tf.reshape(values, [-1] + [1] * (len(x.shape) - 1))
+
+
+def flat(x: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(x, [-1, math.prod(x.shape[1:])])
+
+
+def lengths(x: tf.Tensor) -> tf.Tensor:
+    return tf.norm(flat(x), axis=1)
+
+
+def fading(step: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+    """Half a cosine, from 1 at the first step towards 0 at the last."""
+    return 0.5 + 0.5 * tf.cos(math.pi * tf.cast(step / steps, tf.float32))

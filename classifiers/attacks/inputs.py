@@ -52,7 +52,7 @@ def number(name: str, value: float, zero: bool = False) -> np.float32:
     return np.float32(value)
 
 
-def count(name: str, value: int) -> np.int32:
-    if not isinstance(value, int | np.integer) or value < 1:
-        raise InputError(f"{name} must be a whole number of at least 1, not {value}.")
+def count(name: str, value: int, least: int = 1) -> np.int32:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value}.")
     return np.int32(value)

@@ -45,14 +45,26 @@ def fooled(logits: tf.Tensor, y: tf.Tensor, targeted: bool = False) -> tf.Tensor
     return chosen if targeted else ~chosen
 
 
-def gradient(model: keras.Model, x: tf.Tensor, y: tf.Tensor, loss: Loss) -> tuple[tf.Tensor, tf.Tensor]:
-    """The logits, and the gradient of each sample's loss with respect to that sample."""
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
+def clearance(logits: tf.Tensor) -> tf.Tensor:
+    """A lead that survives rounding, which differs with a sample's place in its batch."""
+    return 1e-4 * tf.reduce_max(tf.abs(logits), axis=1) + 1e-6
+
+
+def gradients(
+    model: keras.Model, x: tf.Tensor, losses: Callable[[tf.Tensor], list[tf.Tensor]]
+) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    """From one forward pass: the logits, and each sample's gradient of each of `losses(logits)`."""
+    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(x)
         logits = logits_of(model, x)
-        losses = loss(logits, y)
-    slope = tape.gradient(losses, x)
-    if slope is None:
+        values = losses(logits)
+    slopes = [tape.gradient(value, x) for value in values]
+    if slopes[0] is None:
         raise InputError("The model passes no gradient to its input; attack a differentiable substitute instead.")
     # A root or a norm has no slope at zero, and one NaN would spoil the sample for every later step.
-    return logits, tf.where(tf.math.is_finite(slope), slope, 0.0)
+    return logits, [tf.where(tf.math.is_finite(slope), slope, 0.0) for slope in slopes]
+
+
+def gradient(model: keras.Model, x: tf.Tensor, y: tf.Tensor, loss: Loss) -> tuple[tf.Tensor, tf.Tensor]:
+    logits, (slope,) = gradients(model, x, lambda logits: [loss(logits, y)])
+    return logits, slope
