@@ -8,6 +8,8 @@ Kind = Literal["benign", "fault", "attack"]
 Statements = tuple[str, ...]
 """What a prompt says about one case: a statement for each item of evidence."""
 
+AS_READ = "as read"
+"""The derivation of a value that is its cell."""
 CODES = ascii_letters.swapcase()
 """The code of each allowed answer, in order. A single letter is one token in every vocabulary."""
 

@@ -1,6 +1,7 @@
 """What each attention head carries from each item of evidence to the verdict, read from one pass of the model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,7 +59,19 @@ class _Tap(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+@contextmanager
+def _rounded() -> Iterator[None]:
+    """A map is an estimate, so it may multiply in bfloat16 on a CPU that can. Verdicts and ablations never do."""
+    products = torch.backends.mkldnn.matmul
+    before, products.fp32_precision = products.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        products.fp32_precision = before
+
+
 @torch.no_grad()
+@_rounded()
 def read_heads(reasoner: Reasoner, cases: Sequence[Statements]) -> list[Reading]:
     model, prompts = reasoner.model, reasoner.tokenizer.encode(cases)
     layers = model.config.get_text_config().num_hidden_layers

@@ -7,7 +7,7 @@ is worth depends on the rest of its case, so the weights lean on the training pr
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from scipy.linalg import solve
 from scipy.special import softmax
 from sklearn.metrics.pairwise import euclidean_distances
 
-from evidencekit.cases import Case
+from evidencekit.cases import Case, Statements
 from evidencekit.errors import InputError
 from evidencekit.llm.calibration import Calibration
 
@@ -64,15 +64,18 @@ def _stacked(readings: Sequence[Reading]) -> tuple[np.ndarray, np.ndarray, np.nd
 
 
 def fit_heads(
-    cases: Sequence[Case], readings: Sequence[Reading], ablated: np.ndarray, calibration: Calibration
+    cases: Sequence[Case],
+    readings: Sequence[Reading],
+    logits: Callable[[Sequence[Statements]], np.ndarray],
+    calibration: Calibration,
 ) -> HeadWeights:
-    """`ablated` has the logits of each case's ablations in turn."""
     free = np.flatnonzero(np.concatenate([case.ablatable for case in cases]))
     if not len(free) or not readings[0].carried.size:
         return HeadWeights(*[np.zeros(0)] * 6)
     free = np.random.default_rng(0).permutation(free)[:_MOST_ITEMS]
     items, prompts, owners = _stacked(readings)
-    changes = calibration.scale * (np.array([reading.logits for reading in readings])[owners] - ablated)[free]
+    whole, ablated = logits([case.statements for case in cases]), logits([a for case in cases for a in case.ablations])
+    changes = calibration.scale * (whole[owners] - ablated)[free]
     items, owners = items[free], owners[free]
     # Heads differ in scale by orders of magnitude. After this an item's length, and the distance between two prompts,
     # are about 1.

@@ -13,6 +13,7 @@ from evidencekit.tables.encoder import Encoder
 LogOdds = Callable[[Sequence[Statements]], np.ndarray]
 """From prompts to the calibrated log-odds of every answer, a row for each."""
 TOP = 2
+MAP, ABLATION, GRADIENTS = "calibrated map", "captum ablation", "integrated gradients"
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ QUIET_ROWS = 2
 """An incident goes on across this many quiet rows of its asset, since forged messages interleave with true ones."""
 _PAUSE, _SHORTEST_PAUSE = 20, 60.0
 """It ends at a pause of this many usual gaps between rows, if that is also this many seconds."""
-_URGENCY = {"attack": 0, "anomaly": 1, "fault": 2}
+REVIEW = "review"
+"""The kind of a stretch of rows that raise no alert but need review, which is where a new type of attack shows."""
+_URGENCY = {"attack": 0, "anomaly": 1, "fault": 2, REVIEW: 3}
 _EPOCHS = (1e8, 1e10)
 
 
@@ -61,11 +63,12 @@ def moment(time: float) -> str:
 
 def find_incidents(rows: Rows, index: np.ndarray, verdicts: Sequence[Verdict]) -> list[Incident]:
     """`verdicts` are on the rows at `index`. Attacks come first, and of those the ones with the most sure alerts."""
-    raised = [
-        (at, verdict) for at, verdict in zip(index.tolist(), verdicts, strict=True) if verdict.answer.kind in _URGENCY
-    ]
     alerts = pl.DataFrame(
-        [(at, v.id, v.label, v.answer.kind, v.confidence, v.needs_review) for at, v in raised],
+        [
+            (at, v.id, v.label, v.answer.kind if v.answer.kind in _URGENCY else REVIEW, v.confidence, v.needs_review)
+            for at, v in zip(index.tolist(), verdicts, strict=True)
+            if v.answer.kind in _URGENCY or v.needs_review
+        ],
         {"index": pl.UInt32, "case": str, "label": str, "kind": str, "confidence": float, "needs_review": bool},
         orient="row",
     )

@@ -37,7 +37,8 @@ def _from_columns(location: Mapping[str, str]) -> list[Asset]:
     """A port column belongs to the switch, unless it is one end of a flow."""
     assets, port = [], None
     for column, name in location.items():
-        said = set(words(column))
+        # By capitals alone, MACsrc would part as MA and Csrc.
+        said = {*words(column), *words(column.lower())}
         kind = next((kind for kind, signs in _KINDS.items() if said & signs), None)
         if not said & _PORTS:
             assets.append(Asset(kind or readable(column), name))
@@ -61,6 +62,8 @@ def _on_topology(assets: list[Asset], topology: Topology) -> list[Asset]:
             for name, link in graph[node.id].items():
                 port = link["port"] if graph.nodes[name]["kind"] == "switch" else None
                 wired.append(Asset(graph.nodes[name]["kind"], name, None if port is None else str(port)))
+    seen = {asset.name: asset.port for asset in mapped if asset.kind == "switch"}
+    wired = [replace(asset, port=asset.port or seen.get(asset.name)) for asset in wired]
     replaced = {asset.kind for asset in wired} & set(_SURROUNDINGS)
     return list(dict.fromkeys([*(asset for asset in mapped if asset.kind not in replaced), *wired]))
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from .incidents import Incident, moment
+from .incidents import REVIEW, Incident, moment
 from .words import cells, counted, headline, percent
 
 if TYPE_CHECKING:
@@ -94,7 +94,9 @@ def render_page(explanations: Sequence[Explanation], incidents: Sequence[Inciden
         .render(
             explanations=explanations,
             incidents=listed,
-            found=len(incidents),
+            found=sum(incident.kind != REVIEW for incident in incidents),
+            doubted=sum(incident.alerts for incident in incidents if incident.kind == REVIEW),
+            unlisted=len(incidents) - len(listed),
             cards=cards,
             script=script,
             script_hash=b64encode(sha256(script.encode()).digest()).decode(),

@@ -11,6 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from evidencekit.cases import Case, Source
 from evidencekit.tables.items import Item
+from evidencekit.tables.variations import imitate
 
 LEAVES = 32
 _GROWN = 160
@@ -24,6 +25,9 @@ class Judged:
     patterns: np.ndarray
     verdicts: np.ndarray
     cases: np.ndarray
+
+    def agreement(self, rules: Rules) -> float:
+        return float(self.cases @ (rules.verdicts(self.patterns) == self.verdicts) / max(1, self.cases.sum()))
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,14 @@ class Rules:
         return nodes
 
     def verdicts(self, patterns: np.ndarray) -> np.ndarray:
-        return np.array([self.labels[self._walk(pattern)[-1]] for pattern in patterns.tolist()])
+        nodes = np.zeros(len(patterns), int)
+        for node, item in enumerate(self.items):  # Children follow their parent.
+            if item is not None:
+                here = np.flatnonzero(nodes == node)
+                nodes[here] = np.where(
+                    np.isin(patterns[here, item], self.bands[node]), self.left[node], self.right[node]
+                )
+        return np.array(self.labels)[nodes]
 
     def _allowed(self, nodes: Sequence[int], items: Sequence[Item]) -> dict[int, set[int]]:
         """The bands that a way down from the root leaves to each item that it asks about."""
@@ -100,27 +111,38 @@ def _condition(item: Item, case: Case, at: int, bands: set[int]) -> Condition:
     return Condition(fact.id, fact.name, fact.modality, fact.value, fact.unit, above, at_most, fact.source, text)
 
 
+def spread(judged: Judged, patterns: np.ndarray, cases: np.ndarray, items: Sequence[Item], seed: int) -> Judged:
+    """Verdicts on far more patterns than the model could be asked about, guessed by boosting on those that it was."""
+    categories = [item.levels is not None for item in items]
+    labels, given = np.unique(judged.verdicts, return_inverse=True)
+    if len(labels) == 1:
+        return Judged(patterns, labels.repeat(len(patterns)), cases)
+    guessed = imitate(judged.patterns, np.eye(len(labels))[given], patterns, categories, seed).argmax(axis=1)
+    known = dict(zip(map(tuple, judged.patterns.tolist()), given, strict=True))
+    verdicts = [known.get(tuple(pattern), guess) for pattern, guess in zip(patterns.tolist(), guessed, strict=True)]
+    return Judged(patterns, labels[verdicts], cases)
+
+
 def fit_rules(items: Sequence[Item], heat: np.ndarray, train: Judged, validation: Judged, seed: int) -> Rules:
-    """Of several trees, the most faithful on `validation`. Each may ask only about the items with the most `heat`."""
+    """Of several trees, the most faithful on both splits. Each may ask only about the items with the most `heat`."""
     ranked = np.argsort(-heat, kind="stable").tolist()
-    trees = [
-        _fit(items, ranked[: int(np.ceil(share * len(items)))], train, train.cases**power, criterion, seed)
-        for share, power, criterion in product((0.6, 0.8, 1), (0.5, 0.75, 1), ("gini", "entropy"))
-    ]
-    return max(trees, key=lambda rules: validation.cases @ (rules.verdicts(validation.patterns) == validation.verdicts))
-
-
-def _fit(
-    items: Sequence[Item], used: list[int], train: Judged, weights: np.ndarray, criterion: str, seed: int
-) -> Rules:
     questions = [
         (at, list(range(band + 1)) if items[at].levels is None else [band])
-        for at in used
+        for at in ranked
         for band in range(items[at].blank + 1)
     ]
-    x = np.column_stack([~np.isin(train.patterns[:, at], bands) for at, bands in questions])
-    grown = DecisionTreeClassifier(criterion=criterion, max_leaf_nodes=_GROWN, random_state=seed)
-    nodes = grown.fit(x, train.verdicts, sample_weight=weights).tree_
+    x = np.column_stack([~np.isin(train.patterns[:, at], bands) for at, bands in questions]).astype(np.float32)
+    trees = []
+    for share, power, criterion in product((0.6, 0.8, 1), (0.5, 0.75, 1), ("gini", "entropy")):
+        hot = ranked[: int(np.ceil(share * len(items)))]
+        asked = x[:, : sum(at in hot for at, _ in questions)]
+        grown = DecisionTreeClassifier(criterion=criterion, max_leaf_nodes=_GROWN, random_state=seed)
+        trees.append(_pruned(grown.fit(asked, train.verdicts, train.cases**power), questions))
+    return max(trees, key=lambda rules: sum(side.agreement(rules) for side in (train, validation)))
+
+
+def _pruned(grown: DecisionTreeClassifier, questions: Sequence[tuple[int, list[int]]]) -> Rules:
+    nodes = grown.tree_
     shares = nodes.value[:, 0]
     errors = (1 - shares.max(axis=1)) * nodes.weighted_n_node_samples
     splits = prune(nodes.children_left.tolist(), nodes.children_right.tolist(), errors.tolist(), LEAVES)

@@ -4,35 +4,54 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import networkx as nx
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from evidencekit.errors import InputError
 from evidencekit.tables.spec import Names, Text
 
 _MOST_BYTES = 16 << 20
 _MOST_DRAWN = 36
+_SYNONYMS = {"edges": "links", "connections": "links", "interface": "port"}
 
 
-class Node(BaseModel):
+class _Entry(BaseModel):
+    """Keys may be in any letter case. Others are the user's own, unless they look like a slip for one of ours."""
+
     model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        folded = {_key(key): value for key, value in given.items()}
+        absent = [key for name, field in cls.model_fields.items() if (key := field.alias or name) not in folded]
+        for key in folded:
+            if meant := get_close_matches(_SYNONYMS.get(key, key), absent, 1, 0.8):
+                raise ValueError(f"{key!r} should be {meant[0]!r}")
+        return folded
+
+
+class Node(_Entry):
     id: Text
     kind: Text
     aliases: Names = []
 
 
-class Link(BaseModel):
-    model_config = ConfigDict(frozen=True)
+class Link(_Entry):
     start: Text = Field(alias="from")
     end: Text = Field(alias="to")
     port: int | str | None = None
     """On the end that is a switch, or on `start` if both are."""
 
 
-class Topology(BaseModel):
+class Topology(_Entry):
     nodes: list[Node]
     links: list[Link] = []
 
@@ -53,7 +72,10 @@ class Topology(BaseModel):
         return graph
 
     def around(self, centre: str) -> tuple[dict[str, tuple[float, float]], list[tuple[str, str]]]:
-        """The nodes nearest to one, in columns by their hops from it, with x and y from 0 to 1; and their links."""
+        """The nodes nearest to one, in columns by their hops from it, with x and y from 0 to 1.
+
+        Their links come too, each from left to right.
+        """
         hops = dict(list(nx.single_source_shortest_path_length(self.graph, centre, cutoff=5).items())[:_MOST_DRAWN])
         columns = [[name for name in hops if hops[name] == hop] for hop in range(max(hops.values()) + 1)]
         places = {
@@ -61,7 +83,7 @@ class Topology(BaseModel):
             for x, column in enumerate(columns)
             for y, name in enumerate(column)
         }
-        return places, list(self.graph.subgraph(places).edges)
+        return places, [(a, b) if hops[a] <= hops[b] else (b, a) for a, b in self.graph.subgraph(places).edges]
 
 
 def _key(name: str) -> str:
@@ -78,7 +100,9 @@ def load_topology(path: Path) -> Topology:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "the top"
-        raise InputError(f"The topology {path} is wrong at {where} ({first['msg']}); correct it there.") from error
+        raise InputError(
+            f"The topology {path} is wrong at {where} ({first['msg'].removeprefix('Value error, ')}); correct it there."
+        ) from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"The topology {path} is not JSON ({error}); correct it there.") from error
     uses = Counter(key for node in topology.nodes for key in {_key(name) for name in (node.id, *node.aliases)})

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from evidencekit.cases import Evidence, Source, Verdict
+from evidencekit.cases import AS_READ, Evidence, Source, Verdict
+
+from .incidents import REVIEW
 
 if TYPE_CHECKING:
     from .explanation import Explanation
@@ -42,14 +44,16 @@ def headline(verdict: Verdict) -> str:
 
 def cells(source: Source) -> str:
     """
-    >>> cells(Source("log.csv", (4, 7, 9), ("a", "b", "c"), "")), cells(Source("log.csv", (9,), ("a",), ""))
-    ('a and 2 more columns, 3 rows from 4 to 9', 'a, row 9')
+    >>> cells(Source("log.csv", (4, 7, 9), ("a", "b", "c"), "their mean"))
+    'a and 2 more columns, 3 rows from 4 to 9: their mean'
+    >>> cells(Source("log.csv", (9,), ("a",), AS_READ))
+    'a, row 9'
     """
-    columns, rows = source.columns, source.rows
+    columns, rows, how = source.columns, source.rows, "" if source.derivation == AS_READ else f": {source.derivation}"
     named = " and ".join(columns) if len(columns) < 3 else f"{columns[0]} and {len(columns) - 1} more columns"
     if len(rows) < 3:
-        return f"{named}, row{'s' * (len(rows) > 1)} {' and '.join(map(str, rows))}"
-    return f"{named}, {len(rows)} rows from {rows[0]} to {rows[-1]}"
+        return f"{named}, row{'s' * (len(rows) > 1)} {' and '.join(map(str, rows))}{how}"
+    return f"{named}, {len(rows)} rows from {rows[0]} to {rows[-1]}{how}"
 
 
 def _fact(item: Evidence) -> str:
@@ -70,7 +74,8 @@ def describe(explanation: Explanation) -> str:
 def _what(explanation: Explanation) -> Iterator[str]:
     yield headline(explanation.verdict)
     if incident := explanation.incident:
-        yield f"Incident: {counted(incident.alerts, 'alert')}, {incident.span}."
+        kind, noun = ("For review", "row") if incident.kind == REVIEW else ("Incident", "alert")
+        yield f"{kind}: {counted(incident.alerts, noun)}, {incident.span}."
     if assets := explanation.assets:
         yield f"Where: {'; '.join(map(str, assets))}."
     if explanation.topology and not any(explanation.topology.find(asset.name) for asset in assets):
@@ -80,6 +85,11 @@ def _what(explanation: Explanation) -> Iterator[str]:
 
 def _why(explanation: Explanation) -> Iterator[str]:
     evidence, unsaid = explanation.evidence, explanation.case.unsaid
+    if explanation.verdict.unlabelled and explanation.verdict.answer.kind == "benign":
+        # Here importance is distance, which speaks against the verdict and not for it.
+        if explanation.deciding:
+            yield f"Furthest from normal: {'; '.join(map(_fact, explanation.deciding[:_CITED]))}."
+        return
     if explanation.deciding:
         yield f"Why: {'; '.join(map(_fact, explanation.deciding[:_CITED]))}."
     elif explanation.verdict.answer.kind != "benign":
@@ -87,7 +97,8 @@ def _why(explanation: Explanation) -> Iterator[str]:
         yield "Why: no single item adds much to this verdict" + (f", which rests on: {shown}." if shown else ".")
     if typical := [item.modality for item, _ in evidence if item.typical]:
         yield f"The prompt reports as typical: {', '.join(typical)}."
-    if against := [_fact(item) for item, fall in evidence[::-1][:_CITED] if fall <= -SLIGHT]:
+    against = [_fact(item) for item, fall in evidence[::-1][:_CITED] if fall <= -SLIGHT]
+    if against and not explanation.verdict.unlabelled:
         yield f"Against: {'; '.join(against)}."
     if unsaid:
         more = f" and {len(unsaid) - _CITED} more" if len(unsaid) > _CITED else ""

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import polars as pl
 import pytest
 from conftest import make_log
@@ -69,3 +70,49 @@ def test_what_a_baseline_cannot_do_is_refused(files, job, log_file):
     ):
         with pytest.raises(InputError, match=cause):
             refused()
+
+
+def readings(seed, rows, columns=40):
+    values = np.random.default_rng(seed).normal(100, 5, (rows, columns)).round(2)
+    return pl.DataFrame(values, schema=[f"sensor_{at}" for at in range(columns)])
+
+
+def anomalous(tmp_path, normal, new):
+    normal.write_csv(tmp_path / "normal.csv")
+    new.write_csv(tmp_path / "new.csv")
+    evidencekit.find_anomalies(tmp_path / "new.csv", tmp_path / "run", baseline=tmp_path / "normal.csv")
+    return [one.row for one in evidencekit.predict(tmp_path / "run", tmp_path / "new.csv") if one.label == "anomaly"]
+
+
+def test_one_changed_column_is_an_anomaly_among_many_noisy_ones_and_is_the_one_cited(tmp_path):
+    normal, new = (readings(*size).with_columns(setting=50, mode=pl.lit("auto")) for size in ((0, 800), (1, 100)))
+    changes = {10: ("sensor_3", 140), 20: ("sensor_4", 60), 30: ("setting", 51), 40: ("mode", "manual")}
+    changes[50] = "sensor_5", None
+    for row, (column, value) in changes.items():
+        new[row - 1, column] = value
+    assert anomalous(tmp_path, normal, new) == list(changes)
+    *explained, quiet = evidencekit.explain(tmp_path / "run", tmp_path / "new.csv", rows=[*changes, 1])
+    assert [one.evidence[0][0].source.columns[0] for one in explained] == [column for column, _ in changes.values()]
+    assert "Why" not in quiet.text and "Against" not in quiet.text
+
+
+@pytest.mark.parametrize("at", [50, 150, 250, 350])
+def test_a_rare_state_anywhere_in_the_baseline_is_normal_and_hides_nothing(tmp_path, at):
+    normal, new = readings(0, 1600, 6), readings(1, 100, 6)
+    for column in ("sensor_0", "sensor_2"):
+        normal[[at, at + 1, at + 2], column] = 0
+    new = pl.concat([normal[at], new])
+    # One column is far out, and one has a value that the baseline has only beside another.
+    new[10, "sensor_1"], new[20, "sensor_0"] = 150, 0
+    new[20, "sensor_2"] = 112
+    assert anomalous(tmp_path, normal, new) == [11, 21]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_baseline_keeps_near_the_stated_rate(tmp_path, seed):
+    assert len(anomalous(tmp_path, readings(seed, 60, 6), readings(9, 2000, 6))) <= 20
+
+
+def test_a_flag_of_attacks_is_no_evidence(tmp_path):
+    normal, new = readings(0, 400, 3).with_columns(ATT_FLAG=0), readings(1, 50, 3).with_columns(ATT_FLAG=1)
+    assert anomalous(tmp_path, normal, new) == []

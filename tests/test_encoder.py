@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 import polars as pl
 import pytest
+from cited import assert_traced
 from conftest import make_log
 from datasets import load_dataset
 
@@ -30,11 +31,9 @@ def fitted(table, folder):
     return prepared, fit_encoder(prepared.rows, prepared.split.side == TRAIN, prepared.split.units, prepared.spec, 0)
 
 
-@pytest.fixture(scope="module")
-def everything(tmp_path_factory):
-    """Rows, and an encoder that says every candidate feature, so that each derivation is exercised."""
+def wide_log():
     at = pl.int_range(pl.len())
-    table = (
+    return (
         make_log()
         .drop("src_ip")
         .with_columns(
@@ -45,7 +44,12 @@ def everything(tmp_path_factory):
             **{f"syscall {k} [ms]": pl.col("noise") * k for k in (1, 2, 3)},
         )
     )
-    prepared, encoder = fitted(table, tmp_path_factory.mktemp("log"))
+
+
+@pytest.fixture(scope="module")
+def everything(tmp_path_factory):
+    """Rows, and an encoder that says every candidate feature, so that each derivation is exercised."""
+    prepared, encoder = fitted(wide_log(), tmp_path_factory.mktemp("log"))
     benign = (prepared.rows.about["label"] == "normal").to_numpy()
     items = []
     for feature, values in zip(
@@ -55,6 +59,14 @@ def everything(tmp_path_factory):
         items.append(fit_item(feature, values, benign, cuts, prepared.spec))
     assert {item.feature.derivation for item in items} == set(DERIVATIONS)
     return prepared.rows, replace(encoder, items=items)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_derivation_equals_what_its_cited_cells_give(everything, seed):
+    (rows, encoder), table = everything, wide_log()
+    for case in encoder.cases(encoder.encode(rows), np.random.default_rng(seed).choice(len(rows), 25)):
+        for item in case.facts:
+            assert_traced(item, table, encoder.benign)
 
 
 def test_derivations_on_a_case_small_enough_to_check_by_eye():

@@ -107,6 +107,25 @@ def test_evidence_and_topology_decide_the_assets(job, location, modality, mapped
     assert action.startswith("Rate-limit") and all(a in action for a in expected if "bus" not in a and "dest" not in a)
 
 
+def test_a_topology_takes_any_letter_case_and_notes_and_keeps_a_port_that_only_the_row_gives(job):
+    nodes = [{"ID": "pump", "Kind": "host", "note": "new"}, {"id": "edge1", "kind": "switch"}]
+    topology = Topology.model_validate({"Nodes": nodes, "Links": [{"From": "edge1", "To": "pump"}]})
+    case = replace(job.explanations[0].case, location={"host": "pump", "switch": "EDGE1", "port": "2", "MACdst": "ff"})
+    assets = locate(case, ANSWERS["f"], [], topology)
+    assert list(map(str, assets)) == ["host pump", "switch edge1 port 2", "destination ff"]
+
+
+def test_rows_that_need_review_reach_the_page_and_are_explained_on_request(detector, tmp_path):
+    log = make_log().head(15)
+    log[[9, 12], "noise"] = 90
+    log.write_csv(tmp_path / "odd.csv")
+    evidencekit.explain(detector, tmp_path / "odd.csv", report=tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "No incident" in page and "For review" in page and "rows 10 to 13" in page
+    found = {one.incident.last_row: one for one in evidencekit.explain(detector, tmp_path / "odd.csv", review=True)}
+    assert found[13].incident.kind == "review" and "noise is far outside" in found[13].text
+
+
 def test_a_fault_seen_through_a_peer_names_that_peer_first(job):
     case = replace(job.explanations[0].case, location={"relay": "north"})
     deciding = [replace(case.evidence[0], asset="south")]
@@ -121,6 +140,8 @@ def test_a_fault_seen_through_a_peer_names_that_peer_first(job):
         ('{"nodes": [{"id": "a"}]}', "nodes.0.kind"),
         ('{"nodes": [{"id": "a", "kind": "host"}, {"id": "A", "kind": "bus"}]}', "more than one node 'a'"),
         ('{"nodes": [], "links": [{"from": "a", "to": "b"}]}', "links 'a', which is not a node"),
+        ('{"nodes": [], "edges": []}', "'edges' should be 'links'"),
+        ('{"nodes": [{"id": "a", "kind": "host", "alias": "b"}]}', "'alias' should be 'aliases'"),
     ],
 )
 def test_a_bad_topology_names_its_fault(text, cause, tmp_path):

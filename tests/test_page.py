@@ -50,15 +50,14 @@ def test_the_list_filters_with_its_marks_and_cards_and_prints(detector, log_file
     page = opened(tmp_path / "page.html")
 
     def shown():
-        return {
-            page.locator(part).count() for part in ("#list tbody tr:visible", ".mark:not(.faded)", "article:visible")
-        }
+        parts = "#list td.attack:visible", ".mark.attack:not(.faded)", "article:visible"
+        return {page.locator(part).count() for part in parts}
 
     assert shown() == {24}
     page.fill("#search", "NORTH")
     assert shown() == {8}
     page.select_option("#label", "spoof")
-    assert shown() == {4} and page.inner_text("#count") == "4 of 24 shown"
+    assert shown() == {4} and page.inner_text("#count").startswith("4 of ")
     page.locator("#list a:visible").first.click()
     assert "relay north" in page.inner_text(":target")
     page.emulate_media(media="print")

@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
 import pytest
 import transformers
+from cited import assert_traced
 
 import evidencekit
 from evidencekit.explainers.counterfactual import smallest_flip
@@ -54,24 +54,6 @@ def explained(detector, seed, folder, **options):
     return table, evidencekit.explain(detector, folder / "new.csv", rows=range(1, 121, 3), **options)
 
 
-def recomputed(table, source, derivation):
-    """A value from its cited cells alone."""
-    cells = [table[source.columns[0]][row - 1] for row in source.rows]
-    known, pairs = [cell for cell in cells if cell is not None], list(pairwise(cells))
-    steps = [None if None in pair else pair[1] - pair[0] for pair in pairs if not isinstance(pair[0], str)]
-    changes = [a != b for a, b in pairs]
-    formulas = {
-        "value": lambda: cells[-1],
-        "step": lambda: steps[-1] if steps else None,
-        "mean": lambda: np.mean(known) if known else None,
-        "peak": lambda: max(known, default=None),
-        "drops": lambda: sum(step < 0 for step in steps),
-        "changes": lambda: sum(changes),
-        "changed": lambda: "yes" if changes and changes[-1] else "no",
-    }
-    return formulas[derivation]() if derivation in formulas else NotImplemented
-
-
 def holds(shown, asked):
     """Whether a printed reading satisfies a printed condition."""
     if bounds := re.findall(r"(above|at most) (\S+)", asked):
@@ -92,10 +74,8 @@ def test_every_printed_comparison_is_true_and_every_cited_value_is_its_cells(cau
                 compared += 1
             assert (step.text in explanation.text) == explanation.path_agrees
         for item in explanation.case.facts:
-            expected = recomputed(table, item.source, item.id.split(":")[1])
-            if expected is not NotImplemented:
-                assert item.value == (expected if isinstance(expected, str | None) else pytest.approx(expected))
-                traced += 1
+            assert_traced(item, table, causes.encoder.benign)
+            traced += 1
             if isinstance(item.value, float) and not item.reading.startswith("about"):
                 assert float(item.reading.split()[0]) == item.value
     assert compared > 40 and traced > 120

@@ -202,6 +202,7 @@ def explain(
     row: Annotated[list[int] | None, typer.Option(metavar="N", help="A row of one file, from 1. Repeatable.")] = None,
     case: Annotated[list[str] | None, typer.Option(metavar="ID", help="An id from predict. Repeatable.")] = None,
     top: Annotated[int | None, typer.Option(metavar="N", help="Without those, how many incidents to explain.")] = None,
+    review: Annotated[bool, typer.Option("--review", help="Explain rows that need review but raise no alert.")] = False,
     topology: Topology = None,
     attribution: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Add captum's ablation or gradients. Repeatable.")
@@ -221,6 +222,7 @@ def explain(
         rows=row or (),
         cases=case or (),
         top=top,
+        review=review,
         false_alarm_rate=false_alarm_rate,
         topology=topology,
         attribution=attribution or (),

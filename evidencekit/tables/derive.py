@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 import polars as pl
 
+from evidencekit.cases import AS_READ
 from evidencekit.tables.benign import Benign
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec, fold
@@ -53,7 +54,7 @@ def _alone(x: pl.Expr, other: pl.Expr) -> pl.Expr:
 
 
 DERIVATIONS = {
-    "value": Derivation("{0}", "as read", 0, lambda x, _: x),
+    "value": Derivation("{0}", AS_READ, 0, lambda x, _: x),
     "step": Derivation("{0} step", "this row less the entity's last", 1, lambda x, _: _tidy(x.diff())),
     "mean": Derivation(
         "{0} mean",

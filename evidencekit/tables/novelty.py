@@ -5,12 +5,16 @@ A classifier gives every row one of its answers. This is what notices a row that
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
-from sklearn.cluster import kmeans_plusplus
-from sklearn.metrics import pairwise_distances_argmin_min
+from sklearn.cluster import KMeans, kmeans_plusplus
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import pairwise_distances_argmin
+from threadpoolctl import threadpool_limits
 
 from evidencekit.tables.benign import Benign
 from evidencekit.tables.derive import Feature, derive
@@ -21,7 +25,8 @@ from evidencekit.tables.spec import Spec
 _NOISE = 0.5
 """Departures smaller than this count as none, or the noise of many columns would drown a large one in a few."""
 _UNSEEN = 4.0
-_MOST_REFERENCES, _MOST_NUMBERS, _SAMPLE = 1000, 100_000, 20_000
+_MOST_REFERENCES, _MOST_NUMBERS, _SAMPLE = 500, 100_000, 20_000
+_DOUBTED_HARMLESS, _DOUBTED_ATTACKS = 0.02, 0.05
 
 
 @dataclass(frozen=True)
@@ -67,12 +72,30 @@ def fit_axes(rows: Rows, usual: np.ndarray, spec: Spec, benign: Benign) -> list[
     return axes
 
 
-def points(axes: list[Axis], rows: Rows, benign: Benign) -> np.ndarray:
-    """A row for each of `rows`, with its departure along each axis."""
-    placed = np.zeros((len(rows), max(1, len(axes))), dtype=np.float32)
-    for at, (axis, values) in enumerate(zip(axes, derive(rows, [axis.feature for axis in axes], benign), strict=True)):
-        placed[:, at] = axis.departures(values)
+def points(axes: Sequence[Axis], values: Sequence[pl.Series], index: np.ndarray) -> np.ndarray:
+    """The departure along each axis of the rows at `index`. `values` has each axis's feature on all rows."""
+    placed = np.zeros((len(index), max(1, len(axes))), dtype=np.float32)
+    for at, (axis, own) in enumerate(zip(axes, values, strict=True)):
+        placed[:, at] = axis.departures(own[index])
     return placed
+
+
+@dataclass(frozen=True)
+class Tail:
+    """The top of a sample, taken to fall off exponentially past its highest value."""
+
+    highest: float
+    decay: float
+    size: int
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Tail:
+        top = np.sort(values)[-max(2, len(values) // 10) :]
+        return cls(float(top[-1]), float(np.sum(top - top[0]) / max(1, len(top) - 1)), len(values))
+
+    def beyond(self, rate: float) -> float:
+        """What new values pass at this rate, where that is too rare for the sample to show."""
+        return self.highest + self.decay * max(0, -float(np.log(max(rate, 1e-9) * self.size)))
 
 
 @dataclass(frozen=True)
@@ -81,26 +104,58 @@ class Cloud:
 
     references: list[list[float]]
     held_out: list[float]
+    leaning: list[float] = field(default_factory=list)
+    """A direction in which straying from the nearest reference counts for more."""
 
     @classmethod
-    def of(cls, known: np.ndarray, held_out: np.ndarray, seed: int) -> Cloud:
-        rng = np.random.default_rng(seed)
-        distinct = np.unique(rng.permutation(known)[:_SAMPLE].astype(float).round(2), axis=0)
+    def of(cls, known: np.ndarray, seed: int) -> Cloud:
+        distinct = np.unique(_some(known, seed).astype(float).round(2), axis=0)
         most = min(_MOST_REFERENCES, max(50, _MOST_NUMBERS // known.shape[1]))
         if len(distinct) > most:
-            # Seeding for k-means spreads its picks out, so that a rare but harmless state keeps a reference.
-            distinct = kmeans_plusplus(distinct, most, random_state=seed, n_local_trials=1)[0]
-        distances = cls(distinct.tolist(), []).nearest(rng.permutation(held_out)[:_SAMPLE])[1]
-        return cls(distinct.tolist(), np.sort(distances).tolist())
+            # The seeds are spread out, so that a rare state keeps a reference. The means then shed the seeds' noise.
+            seeds = kmeans_plusplus(distinct, most, random_state=seed, n_local_trials=1)[0]
+            with threadpool_limits(1, "openmp"):
+                distinct = KMeans(most, init=seeds, max_iter=10).fit(distinct).cluster_centers_.round(2)
+        return cls(distinct.tolist(), [])
 
-    def nearest(self, placed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The position of each point's nearest reference, and its distance."""
-        which, distances = pairwise_distances_argmin_min(placed.astype(float), np.array(self.references))
-        return which, distances.round(3)
+    @cached_property
+    def centres(self) -> np.ndarray:
+        return np.array(self.references)
+
+    def strays(self, placed: np.ndarray) -> np.ndarray:
+        """Each point less its nearest reference."""
+        return placed - self.centres[pairwise_distances_argmin(placed.astype(float), self.centres)]
+
+    def distances(self, placed: np.ndarray) -> np.ndarray:
+        strays = self.strays(placed)
+        leaned = np.maximum(strays @ self.leaning, 0) if self.leaning else 0
+        return (np.linalg.norm(strays, axis=1) + leaned).round(3)
+
+    def leaning_towards(self, others: np.ndarray, own: np.ndarray, seed: int) -> Cloud:
+        """New attacks often share a trait with known ones, so the way in which those stray from here counts for more.
+
+        The direction is that of a logistic regression, and weighs as much in the end as the plain distance does.
+        """
+        strays = [self.strays(_some(placed, seed)) for placed in (own, others)]
+        x = np.concatenate(strays)
+        x, y = np.column_stack([x, np.linalg.norm(x, axis=1)]), np.arange(len(x)) >= len(strays[0])
+        with threadpool_limits(1, "openmp"):
+            weights = LogisticRegression(C=20 / len(x), max_iter=1000).fit(x, y).coef_[0]
+        spread = (x[~y] @ weights).std() / max(x[~y, -1].std(), 1e-9)
+        lean = weights[:-1] / (max(weights[-1], 0) + spread + 1e-9)
+        return replace(self, leaning=lean.round(4).tolist())
+
+    def measured(self, held_out: np.ndarray, seed: int) -> Cloud:
+        return replace(self, held_out=np.sort(self.distances(_some(held_out, seed))).tolist())
 
     def threshold(self, rate: float) -> float:
-        """The distance that at most this share of held-out rows pass. Rounding the references moves a row a little."""
-        return max(0.5, self.held_out[-1 - int(rate * len(self.held_out))])
+        """The distance that this share of new rows should pass. Rounding the references moves a row a little."""
+        passing = int(rate * len(self.held_out))
+        return max(0.5, self.held_out[-1 - passing] if passing else Tail.of(np.array(self.held_out)).beyond(rate))
+
+
+def _some(placed: np.ndarray, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).permutation(placed)[:_SAMPLE]
 
 
 @dataclass(frozen=True)
@@ -111,12 +166,18 @@ class Novelty:
     harmless: Cloud | None
     attacks: Cloud | None
 
+    def place(self, rows: Rows, benign: Benign, index: np.ndarray) -> np.ndarray:
+        return points(self.axes, derive(rows, [axis.feature for axis in self.axes], benign), index)
+
     def unlike(self, placed: np.ndarray, attack: np.ndarray) -> np.ndarray:
         """Whether each point is far from all training rows on the side of its verdict: attack, or not."""
         far = np.zeros(len(placed), bool)
-        for cloud, side, rate in ((self.harmless, ~attack, 0.015), (self.attacks, attack, 0.05)):
+        for cloud, side, rate in (
+            (self.harmless, ~attack, _DOUBTED_HARMLESS),
+            (self.attacks, attack, _DOUBTED_ATTACKS),
+        ):
             if cloud and side.any():
-                far[side] = cloud.nearest(placed[side])[1] > cloud.threshold(rate)
+                far[side] = cloud.distances(placed[side]) > cloud.threshold(rate)
         return far
 
 
@@ -125,12 +186,16 @@ def fit_novelty(
 ) -> Novelty:
     kinds = {name: known.kind for name, known in spec.classes.items()}
     kind = rows.about["label"].replace_strict(kinds, default="").to_numpy()
-    axes = fit_axes(rows, train & (kind == "benign"), spec, benign)
-    placed = points(axes, rows, benign)
-    harmless, attacks = (
-        Cloud.of(placed[train & side], placed[validation & side], seed)
-        if (train & side).any() and (validation & side).any()
-        else None
-        for side in (kind != "attack", kind == "attack")
-    )
-    return Novelty(axes, harmless, attacks)
+    novelty, attack = Novelty(fit_axes(rows, train & (kind == "benign"), spec, benign), None, None), kind == "attack"
+    placed = novelty.place(rows, benign, np.arange(len(rows)))
+
+    def cloud(side: np.ndarray, towards: np.ndarray | None = None) -> Cloud | None:
+        known, held_out = placed[train & side], placed[validation & side]
+        if not len(known) or not len(held_out):
+            return None
+        made = Cloud.of(known, seed)
+        if towards is not None and len(towards):
+            made = made.leaning_towards(towards, known, seed)
+        return made.measured(held_out, seed)
+
+    return replace(novelty, harmless=cloud(~attack, placed[train & attack]), attacks=cloud(attack))

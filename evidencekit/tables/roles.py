@@ -121,6 +121,8 @@ def role_of(name: str, sample: pl.Series, decimal: str) -> Role:
         return "clock"
     if {"smp", "cnt"} <= said or (said & _CLOCK_PARTS and whole and said <= _CLOCK_PARTS | _CLOCK_QUALIFIERS | _CLOCKS):
         return "clock"
+    if "flag" in said and said - {"flag"} in ({"att"}, {"atk"}, {"attack"}, {"anomaly"}):
+        return "label"
     if said & _MEASURES or not whole:
         return "measurement"
     if _names_an_address(name):

@@ -32,7 +32,12 @@ class Tracer:
             peers, column = self._rows.take(latest["index"].to_numpy()[:-1]), feature.columns[0]
             odd = peers.assets().filter(peers.values[column] != self._benign.of_entity(peers, column))
             numbers, asset = latest["row"].to_list(), odd[-1] if len(odd) else asset
-        return Source(self._rows.about["source"][at], tuple(numbers), feature.columns, feature.rule.words), asset
+        words = feature.rule.words
+        if feature.derivation == "offset":
+            # The median is in no cell of the file, so without it nobody could check the value.
+            median = self._benign.by_entity[feature.columns[0]].get(self._rows.about["entity"][at])
+            words += "" if median is None else f" of {median:.12g}"
+        return Source(self._rows.about["source"][at], tuple(numbers), feature.columns, words), asset
 
     def _latest_rows(self, at: int) -> pl.DataFrame:
         """The latest row of each entity in the file and group of row `at`, up to that row."""

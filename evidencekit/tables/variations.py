@@ -33,7 +33,7 @@ def vary(encoder: Encoder, patterns: np.ndarray, counts: np.ndarray, seed: int) 
     """`counts[i]` holds the training cases of each answer whose bands are `patterns[i]`. Those are answered too."""
     made, draws = mix(encoder, patterns, counts, _DRAWS, seed)
     asked, draws = np.concatenate([patterns, made]), np.r_[np.zeros(len(patterns), int), draws]
-    answers = _answer(patterns, counts, asked, [item.levels is not None for item in encoder.items], seed)
+    answers = imitate(patterns, counts, asked, [item.levels is not None for item in encoder.items], seed)
     # Patterns read the same once the token budget has shed the items in which they differ.
     alike: dict[Statements, list[int]] = {}
     for at, pattern in enumerate(asked):
@@ -41,7 +41,7 @@ def vary(encoder: Encoder, patterns: np.ndarray, counts: np.ndarray, seed: int) 
     return {said: Variation(answers[at].mean(axis=0).tolist(), int(draws[at].sum())) for said, at in alike.items()}
 
 
-def _answer(
+def imitate(
     patterns: np.ndarray, counts: np.ndarray, asked: np.ndarray, categories: list[bool], seed: int
 ) -> np.ndarray:
     """The mean of shallow boosted trees and a forest. Both spread their splits over items, so none decides alone."""

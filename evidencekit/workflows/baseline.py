@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from evidencekit.cases import Answer, Case, Verdict
 from evidencekit.errors import InputError
@@ -19,7 +20,7 @@ from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.familiar import fit_familiar
 from evidencekit.tables.infer import infer_columns, infer_counters
 from evidencekit.tables.items import fit_item
-from evidencekit.tables.novelty import Axis, Cloud, fit_axes, points
+from evidencekit.tables.novelty import Axis, Cloud, Tail, fit_axes, points
 from evidencekit.tables.rows import load_rows
 from evidencekit.tables.spec import Spec
 from evidencekit.workflows.building import PathLike
@@ -27,7 +28,7 @@ from evidencekit.workflows.opened import Opened
 
 FALSE_ALARM_RATE = 0.001
 _FEWEST_ROWS, _CITED = 50, 6
-_BLOCKS, _HELD_EVERY = 16, 4
+_BLOCKS, _FOLDS = 16, 4
 _NORMAL, _ANOMALY = Answer("normal", "benign", "none"), Answer("anomaly", "anomaly", "none")
 
 
@@ -41,6 +42,8 @@ class Learnt:
     cloud: Cloud
     rows: int
     notes: list[str]
+    tails: dict[str, tuple[Tail, Tail]] = field(default_factory=dict)
+    """For each numeric axis by its feature's id, the tail of its values and that of their negatives."""
 
 
 def learn_baseline(files: Sequence[Path], folder: RunFolder, given: Spec, seed: int, overwrite: bool) -> None:
@@ -65,25 +68,37 @@ def _learn(files: Sequence[Path], given: Spec, seed: int) -> Learnt:
     rows, _ = load_rows(tables, spec, labelled=False)
     if len(rows) < _FEWEST_ROWS:
         raise InputError(f"The baseline has {len(rows)} rows, and it takes {_FEWEST_ROWS} or more; add normal rows.")
-    # Whole stretches are held out, since a row's neighbours would make it look more familiar than new data will.
-    held = arrival_order(rows)["index"].arg_sort().to_numpy().astype(int) * _BLOCKS // len(rows) % _HELD_EVERY == 1
-    spec = infer_counters(rows, ~held, spec, given)
-    benign = fit_benign(rows, ~held, spec)
-    axes = fit_axes(rows, ~held, spec, benign)
+    every = np.ones(len(rows), bool)
+    spec = infer_counters(rows, every, spec, given)
+    benign = fit_benign(rows, every, spec)
+    axes = fit_axes(rows, every, spec, benign)
     if not axes:
         raise InputError("The baseline has only times and identifiers; add columns of measurements.")
     derived = derive(rows, [axis.feature for axis in axes], benign)
-    items = [fit_item(axis.feature, values, ~held, [], spec) for axis, values in zip(axes, derived, strict=True)]
-    placed = points(axes, rows, benign)
+    items = [fit_item(axis.feature, values, every, [], spec) for axis, values in zip(axes, derived, strict=True)]
+    numbers = {values.name: values.drop_nulls().to_numpy() for values in derived if values.dtype.is_numeric()}
     left_out = [name for name in unused if spec.leaves_out(name)]
     return Learnt(
         spec.model_dump(exclude_defaults=True),
-        Encoder(items, [], benign, fit_familiar(rows, np.ones(len(rows), bool), spec), token_budget=0),
+        Encoder(items, [], benign, fit_familiar(rows, every, spec), token_budget=0),
         axes,
-        Cloud.of(placed[~held], placed[held], seed),
+        _cloud(points(axes, derived, arrival_order(rows)["index"].to_numpy()), seed),
         len(rows),
         inferred.notes + [f"Left out as clocks, identifiers or labels: {', '.join(left_out)}."] * bool(left_out),
+        {name: (Tail.of(values), Tail.of(-values)) for name, values in numbers.items()},
     )
+
+
+def _cloud(placed: np.ndarray, seed: int) -> Cloud:
+    """Whole stretches are held out in turn, since a row's neighbours would make it look more familiar than new data.
+
+    The folds' median counts, or one rare state that only a held-out stretch has would push the threshold out of reach.
+    """
+    fold = np.arange(len(placed)) * _BLOCKS // len(placed) % _FOLDS
+    held = [Cloud.of(placed[fold != at], seed).measured(placed[fold == at], seed).held_out for at in range(_FOLDS)]
+    shares = np.linspace(0, 1, min(map(len, held)))
+    typical = np.median([np.quantile(distances, shares) for distances in held], axis=0)
+    return replace(Cloud.of(placed, seed), held_out=typical.round(3).tolist())
 
 
 class Baseline(Opened):
@@ -94,15 +109,33 @@ class Baseline(Opened):
         self.learnt = folder.read("baseline.json", Learnt)
         super().__init__(folder, Spec.model_validate(self.learnt.spec), self.learnt.encoder)
 
-    def _points(self, encoded: Encoded, index: np.ndarray) -> np.ndarray:
-        pairs = zip(self.learnt.axes, encoded.values, strict=True)
-        return np.column_stack([axis.departures(values[index]) for axis, values in pairs])
+    def _points(self, encoded: Encoded, index: np.ndarray, rate: float) -> np.ndarray:
+        """A reading that is news on its own is moved out past the threshold, or many columns' noise could drown it."""
+        axes, cloud = self.learnt.axes, self.learnt.cloud
+        placed = points(axes, encoded.values, index)
+        news = np.column_stack(
+            [self._news(*pair, encoded, index, rate) for pair in zip(axes, encoded.values, strict=True)]
+        )
+        past = np.maximum(np.abs(placed), np.abs(cloud.centres).max(axis=0)) + cloud.threshold(rate) + 1
+        return np.where(news, np.copysign(past, placed), placed)
+
+    def _news(self, axis: Axis, values: pl.Series, encoded: Encoded, index: np.ndarray, rate: float) -> np.ndarray:
+        """A number far outside the baseline's range, a level that it lacks, or a blank where it has none."""
+        own, column = values[index], axis.feature.columns[0]
+        if tails := self.learnt.tails.get(axis.feature.id):
+            high, low = (tail.beyond(rate / len(self.learnt.axes)) + 2 * tail.decay for tail in tails)
+            news = ~own.is_between(-low, high)
+        else:
+            news = ~own.is_in(list(axis.rarity)) if axis.rarity else own.is_null() & False
+        if column in self.encoder.familiar.never_blank:
+            news = news.fill_null(False) | encoded.rows.values[column][index].is_null()
+        return news.fill_null(False).to_numpy()
 
     def verdicts(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> list[Verdict]:
         """An anomaly's confidence is the share of held-out baseline rows that lie nearer, and is no probability."""
-        cloud, rows = self.learnt.cloud, encoded.rows.take(index)
-        distances = cloud.nearest(self._points(encoded, index))[1]
-        far = distances > cloud.threshold(FALSE_ALARM_RATE if budget is None else budget)
+        cloud, rows, rate = self.learnt.cloud, encoded.rows.take(index), _rate(budget)
+        distances = cloud.distances(self._points(encoded, index, rate))
+        far = distances > cloud.threshold(rate)
         # The fraction keeps rows beyond all the held-out ones in order, so an incident is shown by its furthest.
         nearer = (np.searchsorted(cloud.held_out, distances) + distances / (1 + distances)) / (len(cloud.held_out) + 1)
         doubts = self.encoder.familiar.departures(rows)
@@ -119,16 +152,20 @@ class Baseline(Opened):
             for at, (place, departs, share) in enumerate(zip(places, far.tolist(), nearer.tolist(), strict=True))
         ]
 
-    def departures(self, encoded: Encoded, index: np.ndarray) -> list[tuple[Case, list[float]]]:
+    def departures(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> list[tuple[Case, list[float]]]:
         """Each case with its furthest items as evidence, and how much nearer the usual value of each would bring it."""
         cloud, found = self.learnt.cloud, []
-        for case, point in zip(self.encoder.cases(encoded, index), self._points(encoded, index), strict=True):
-            (which,), (distance,) = cloud.nearest(point[None])
-            apart = np.abs(point - cloud.references[which]) * (point != 0)
+        placed = self._points(encoded, index, _rate(budget))
+        for case, point, stray in zip(self.encoder.cases(encoded, index), placed, cloud.strays(placed), strict=True):
+            apart = np.abs(stray) * (point != 0)
             cited = np.argsort(-apart, kind="stable")[: np.clip(np.count_nonzero(apart), 1, _CITED)]
-            falls = distance - cloud.nearest(np.where(np.eye(len(point), dtype=bool)[cited], 0, point))[1]
+            falls = np.linalg.norm(stray) - cloud.distances(np.where(np.eye(len(point), dtype=bool)[cited], 0, point))
             evidence = tuple(
                 replace(case.facts[at], statement=f"{case.facts[at].name} {case.facts[at].reading}") for at in cited
             )
             found.append((replace(case, evidence=evidence, ablations=(), unsaid=()), falls.tolist()))
         return found
+
+
+def _rate(budget: float | None) -> float:
+    return FALSE_ALARM_RATE if budget is None else budget

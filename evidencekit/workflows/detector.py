@@ -16,7 +16,7 @@ from evidencekit.llm.lessons import inclusion_chances
 from evidencekit.presets import model_name
 from evidencekit.runs import STAGES, RunFolder, write_json
 from evidencekit.tables.encoder import Encoded, Encoder
-from evidencekit.tables.novelty import Novelty, points
+from evidencekit.tables.novelty import Novelty
 from evidencekit.tables.spec import Spec
 from evidencekit.workflows.baseline import Baseline
 from evidencekit.workflows.building import Built, PathLike, Paths, stored_rows
@@ -51,18 +51,23 @@ class Detector(Opened):
             return cls(run, model)
         return run if model is None else cls(run.folder.path, model)
 
-    def cached(self, stage: str, inputs: dict[str, Any], kind: type[T], compute: Callable[[], T]) -> T:
-        """A stage of one file: JSON, unless `kind` can `save` and `load` itself. A read-only run keeps it in memory."""
+    def cached(
+        self,
+        stage: str,
+        inputs: dict[str, Any],
+        compute: Callable[[], T],
+        read: Callable[[Path], T],
+        write: Callable[[T, Path], None] = lambda made, path: write_json(path, made),
+    ) -> T:
+        """A stage of one file. A read-only run keeps it in memory."""
         (file,), key = STAGES[stage].files, f"{stage} {inputs}"
-        own: Any = kind if hasattr(kind, "load") else None
         if os.access(self.folder.path, os.W_OK):
-            save = own.save if own else lambda made, path: write_json(path, made)
-            self.folder.ensure(stage, inputs, lambda scratch: save(compute(), scratch / file))
+            self.folder.ensure(stage, inputs, lambda scratch: write(compute(), scratch / file))
         elif not self.folder.holds(stage, inputs):
             if key not in self._unsaved:
                 self._unsaved[key] = compute()
             return self._unsaved[key]
-        return own.load(self.folder.path / file) if own else self.folder.read(file, kind)
+        return read(self.folder.path / file)
 
     @cached_property
     def reasoner(self) -> Reasoner:
@@ -94,7 +99,7 @@ class Detector(Opened):
         probabilities, answers = self.judge(encoded, index, budget)
         rows = encoded.rows.take(index)
         doubts, labels, attacks = self.encoder.doubts(encoded, index), self.decision.labels, self.decision.attacks
-        placed = points(self._novelty.axes, encoded.rows, self.encoder.benign)[index]
+        placed = self._novelty.place(encoded.rows, self.encoder.benign, index)
         for at in np.flatnonzero(self._novelty.unlike(placed, np.array(attacks)[answers])).tolist():
             kind = "attack" if attacks[answers[at]] else "harmless row"
             doubts.setdefault(at, []).append(f"its readings together are unlike any {kind} in training")

@@ -71,7 +71,10 @@ def evaluate(
     if full or budget != detector.budget(None):
         return _on_test_split(detector, budget, full)
     return detector.cached(
-        "evaluate", {"false-alarm rate": budget}, Evaluation, lambda: _on_test_split(detector, budget, full)
+        "evaluate",
+        {"false-alarm rate": budget},
+        lambda: _on_test_split(detector, budget, full),
+        lambda path: detector.folder.read(path.name, Evaluation),
     )
 
 

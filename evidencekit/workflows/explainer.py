@@ -9,16 +9,24 @@ from evidencekit.cases import Case
 from evidencekit.explainers.alignment import Heatmap, heat_features
 from evidencekit.explainers.contributions import read_heads
 from evidencekit.explainers.evidence_map import HeadWeights, evidence_maps, fit_heads
-from evidencekit.explainers.faithfulness import Faithfulness, Fidelity, fidelity, measure, rankable
+from evidencekit.explainers.faithfulness import (
+    ABLATION,
+    GRADIENTS,
+    MAP,
+    Faithfulness,
+    Fidelity,
+    fidelity,
+    measure,
+    rankable,
+)
 from evidencekit.explainers.heatmaps import case_heatmaps
-from evidencekit.explainers.rules import Judged, Rules, fit_rules
+from evidencekit.explainers.rules import Judged, Rules, fit_rules, spread
 from evidencekit.explainers.surrogate import Heat, Tree, fit_tree
 from evidencekit.progress import log
 from evidencekit.tables.splits import TEST, TRAIN, VALIDATION
 from evidencekit.tables.variations import mix
 from evidencekit.workflows.detector import Detector
 
-MAP, ABLATION, GRADIENTS = "calibrated map", "captum ablation", "integrated gradients"
 _AT_ONCE = 256
 
 
@@ -35,8 +43,14 @@ class Explainer:
 
 def explainer_of(detector: Detector) -> Explainer:
     """It is fitted when first wanted, on the model without a false-alarm budget."""
-    heads = heads_of(detector)
-    return detector.cached("explainer", {}, Explainer, lambda: _fit(detector, heads))
+    # The run's lock does not nest, so the head weights are made before this stage starts.
+    heads = None if detector.folder.holds("explainer", {}) else heads_of(detector)
+    return detector.cached(
+        "explainer",
+        {},
+        lambda: _fit(detector, heads or heads_of(detector)),
+        lambda path: detector.folder.read(path.name, Explainer),
+    )
 
 
 def heads_of(detector: Detector) -> HeadWeights:
@@ -45,18 +59,22 @@ def heads_of(detector: Detector) -> HeadWeights:
         index = sample_prompts(detector, TRAIN, detector.tuned.preset.mapped)[0]
         cases = detector.encoder.cases(detector.stored[0], index)
         readings = read_heads(detector.reasoner, [case.statements for case in cases])
-        ablated = detector.reasoner.logits([statements for case in cases for statements in case.ablations])
-        return fit_heads(cases, readings, ablated, detector.calibration)
+        return fit_heads(cases, readings, detector.reasoner.logits, detector.calibration)
 
-    return detector.cached("heads", {}, HeadWeights, fit)
+    return detector.cached("heads", {}, fit, HeadWeights.load, HeadWeights.save)
 
 
 def sample_prompts(detector: Detector, side: int, most: int) -> tuple[np.ndarray, Judged]:
     """About `most` distinct prompts of a split: a row that reads as each, and the model's verdicts."""
+    index, patterns, cases = _prompts(detector, side, most)
+    return index, _judged(detector, patterns, cases)
+
+
+def _prompts(detector: Detector, side: int, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     encoded, sides = detector.stored
     index, weights = detector.sample(encoded, np.flatnonzero(sides == side), max(1, most))
     patterns, first, which = np.unique(encoded.pattern[index], return_index=True, return_inverse=True)
-    return index[first], _judged(detector, encoded.patterns[patterns], np.bincount(which, weights))
+    return index[first], encoded.patterns[patterns], np.bincount(which, weights)
 
 
 def _judged(detector: Detector, patterns: np.ndarray, cases: np.ndarray) -> Judged:
@@ -94,8 +112,7 @@ def _fit(detector: Detector, heads: HeadWeights) -> Explainer:
         heat += np.sqrt(count) * np.array([by_id.get(fact.id, 0) for fact in case.facts])
     # By the square root, so that the commonest benign prompts do not outweigh every attack.
     heat_tree = fit_tree(_heat(detector, cases)[1], train.verdicts.tolist(), np.sqrt(train.cases), detector.built.seed)
-    validation = sample_prompts(detector, VALIDATION, most)[1]
-    rules = fit_rules(detector.encoder.items, heat, _taught(detector, 4 * most), validation, detector.built.seed)
+    rules = _rules(detector, heat, most)
     test = sample_prompts(detector, TEST, detector.tuned.preset.scored)[1]
 
     log.info("Measuring the explanations on held-out cases")
@@ -119,12 +136,20 @@ def _heat(detector: Detector, cases: Sequence[Case]) -> tuple[list[dict[str, Hea
     return heatmaps, [heat_features(maps, case.evidence) for maps, case in zip(heatmaps, cases, strict=True)]
 
 
-def _taught(detector: Detector, most: int) -> Judged:
-    """Training prompts, and variations on them that count for one case each. The model labels both."""
-    real = sample_prompts(detector, TRAIN, most)[1]
+def _rules(detector: Detector, heat: np.ndarray, most: int) -> Rules:
+    """The model labels a sample of prompts and variations on them, and its verdicts are spread to the other rows."""
+    items, seed = detector.encoder.items, detector.built.seed
+    real = sample_prompts(detector, TRAIN, 4 * most)[1]
     counts = real.cases[:, None] * (real.verdicts[:, None] == np.array(detector.decision.labels))
-    made, draws = mix(detector.encoder, real.patterns, counts, most // 2, detector.built.seed)
-    return _judged(detector, np.concatenate([real.patterns, made]), np.r_[real.cases, draws])
+    made, draws = mix(detector.encoder, real.patterns, counts, 2 * most, seed)
+    checked = sample_prompts(detector, VALIDATION, most)[1]
+    asked = np.concatenate([real.patterns, made, checked.patterns])
+    train, validation = (_prompts(detector, side, 30 * most)[1:] for side in (TRAIN, VALIDATION))
+    patterns, cases = np.concatenate([made, train[0], validation[0]]), np.r_[draws, train[1], validation[1]]
+    judged = spread(_judged(detector, asked, np.ones(len(asked))), patterns, cases, items, seed)
+    parts = np.split(np.arange(len(cases)), [len(cases) - len(validation[1])])
+    taught, held = (Judged(patterns[at], judged.verdicts[at], cases[at]) for at in parts)
+    return fit_rules(items, heat, taught, held, seed)
 
 
 def _compare(

@@ -9,9 +9,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from evidencekit.cases import Verdict
 from evidencekit.errors import InputError
 from evidencekit.explainers.explanation import Explanation
-from evidencekit.explainers.incidents import Incident, find_incidents, leading
+from evidencekit.explainers.faithfulness import ABLATION, GRADIENTS
+from evidencekit.explainers.incidents import REVIEW, Incident, find_incidents, leading
 from evidencekit.explainers.topology import load_topology
 from evidencekit.explainers.words import counted
 from evidencekit.progress import log
@@ -22,7 +24,7 @@ from evidencekit.workflows.building import PathLike, Paths, as_paths
 from evidencekit.workflows.detector import Detector, open_run
 from evidencekit.workflows.outputs import check_outputs, write_figures, write_findings, write_page
 
-_ATTRIBUTIONS = ("ablation", "gradients")
+_ATTRIBUTIONS = {"ablation": ABLATION, "gradients": GRADIENTS}
 _PRINTED, _ANOMALIES_SHOWN = 10, 50
 
 
@@ -33,6 +35,7 @@ def explain(
     rows: Sequence[int] = (),
     cases: Sequence[str] = (),
     top: int | None = None,
+    review: bool = False,
     topology: PathLike | None = None,
     attribution: str | Sequence[str] = (),
     generate: bool = False,
@@ -46,6 +49,7 @@ def explain(
 
     `rows` and `cases` name cases in place of those: rows of one file from 1, or ids as `predict` gives them.
     `top` is by default 10, the preset's number for a `report`, and every incident for `ocsf`.
+    With `review`, stretches of rows that raise no alert but need review are explained in place of the incidents.
     """
     opened, paths = open_run(run, model), as_paths(data)
     budget, methods = opened.budget(false_alarm_rate), [attribution] if isinstance(attribution, str) else attribution
@@ -55,30 +59,42 @@ def explain(
     encoded, pool, scope = _scope(opened, paths)
 
     incidents: list[Incident] = []
-    if len(rows) or len(cases):
-        index, scope = _named(encoded, rows, cases), ""
+    if named := bool(len(rows) or len(cases)):
+        index = _named(encoded, rows, cases)
+        verdicts = opened.verdicts(encoded, index, budget)
     else:
         verdicts = opened.verdicts(encoded, pool, budget)
         incidents = find_incidents(encoded.rows, pool, verdicts)
         shown = opened.tuned.preset.shown if isinstance(opened, Detector) else _ANOMALIES_SHOWN
-        chosen = leading(incidents, top or (len(incidents) if ocsf else shown if report else _PRINTED))
-        more = f" Explaining {len(chosen):,}; --top, --row or --case picks others." * (len(chosen) < len(incidents))
-        log.info("Found %s in %s.%s", counted(len(incidents), "incident"), scope, more)
-        index = _named(encoded, (), [incident.case for incident in chosen])
-        if not incidents and isinstance(opened, Detector):
+        chosen = _chosen(incidents, top or (len(incidents) if ocsf else shown if report else _PRINTED), review, scope)
+        if not chosen and not review and isinstance(opened, Detector):
             log.info("Explaining the row that the model is least sure of.")
-            index = pool[[np.argmin([verdict.confidence for verdict in verdicts])]]
+            chosen = [min(verdicts, key=lambda verdict: verdict.confidence).id]
+        index = _named(encoded, (), chosen)
+        verdicts = [verdicts[at] for at in np.searchsorted(pool, index)]
 
-    explanations = _explained(opened, encoded, index, budget, methods, generate) if len(index) else []
-    of_case = {incident.case: incident for incident in incidents}
+    explanations = _explained(opened, encoded, index, verdicts, budget, methods, generate) if len(index) else []
+    of_case = {incident.case: incident for incident in incidents if (incident.kind == REVIEW) == review}
     explanations = [replace(one, topology=mapped, incident=of_case.get(one.verdict.id)) for one in explanations]
     if report is not None:
-        write_page(opened, explanations, incidents, f"In {scope}." if scope else "", budget, Path(report))
+        write_page(opened, explanations, incidents, "" if named else f"In {scope}.", budget, Path(report))
     if figure is not None:
         write_figures(explanations, Path(figure))
     if ocsf is not None:
-        write_findings([one for one in explanations if one.incident or not scope], Path(ocsf))
+        write_findings([one for one in explanations if one.incident or named], Path(ocsf))
     return explanations
+
+
+def _chosen(found: Sequence[Incident], top: int, review: bool, scope: str) -> list[str]:
+    incidents, doubted = ([one for one in found if (one.kind == REVIEW) == side] for side in (False, True))
+    log.info("Found %s in %s.", counted(len(incidents), "incident"), scope)
+    if doubted:
+        rows = counted(sum(one.alerts for one in doubted), "row")
+        log.info("For review, though they raise no alert: %s.%s", rows, " --review explains those." * (not review))
+    wanted = doubted if review else incidents
+    if len(wanted) > top:
+        log.info("Explaining %s; --top, --row or --case picks others.", f"{top:,}")
+    return [incident.case for incident in leading(wanted, top)]
 
 
 def _check(opened: Detector | Baseline, top: int | None, methods: Sequence[str], generate: bool) -> None:
@@ -122,15 +138,15 @@ def _explained(
     opened: Detector | Baseline,
     encoded: Encoded,
     index: np.ndarray,
+    verdicts: Sequence[Verdict],
     budget: float | None,
     methods: Sequence[str],
     generate: bool,
 ) -> list[Explanation]:
-    verdicts = opened.verdicts(encoded, index, budget)
     if isinstance(opened, Baseline):
-        return [
-            Explanation(one, *found) for one, found in zip(verdicts, opened.departures(encoded, index), strict=True)
-        ]
+        found = opened.departures(encoded, index, budget)
+        return [Explanation(verdict, *departure) for verdict, departure in zip(verdicts, found, strict=True)]
     from evidencekit.workflows.reasons import give_reasons
 
-    return give_reasons(opened, opened.encoder.cases(encoded, index), verdicts, budget, methods, generate)
+    attributions = [_ATTRIBUTIONS[name] for name in methods]
+    return give_reasons(opened, opened.encoder.cases(encoded, index), verdicts, budget, attributions, generate)

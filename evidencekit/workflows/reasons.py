@@ -12,9 +12,7 @@ from evidencekit.explainers.generation import generate_reasoning
 from evidencekit.explainers.heatmaps import case_heatmaps
 from evidencekit.progress import progress_bar
 from evidencekit.workflows.detector import Detector
-from evidencekit.workflows.explainer import ABLATION, GRADIENTS, MAP, attribute, explainer_of, heads_of, layer_maps
-
-_METHODS = {"ablation": ABLATION, "gradients": GRADIENTS}
+from evidencekit.workflows.explainer import MAP, attribute, explainer_of, heads_of, layer_maps
 
 
 def give_reasons(
@@ -47,7 +45,7 @@ def give_reasons(
             strict=True,
         ):
             estimates = {MAP: layers.sum(axis=0)} if layers.size else {}
-            estimates |= {_METHODS[name]: attribute(detector, _METHODS[name], case, answer) for name in attributions}
+            estimates |= {method: attribute(detector, method, case, answer) for method in attributions}
             path, path_label = fitted.rules.follow(case, encoder.items)
             heat_path, heat_label = fitted.heat_tree.follow(heat_features(heatmaps, case.evidence))
             said = prompt.ids[prompt.spans[0][0] if prompt.spans else 0 :]
