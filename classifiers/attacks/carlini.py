@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import keras
 import tensorflow as tf
@@ -12,7 +13,7 @@ from .boundary import deepfool
 from .graphs import BATCH_SIZE, batched, by_sample, fading, lengths
 from .inputs import count, number, samples
 from .losses import clearance, fooled, gradient, logits_of, margin
-from .results import Attacked, judge
+from .results import Attacked, judge, worst_case
 
 _MOMENTUM = 0.8
 
@@ -30,13 +31,16 @@ def carlini_wagner(
 ) -> Attacked:
     """Tries `searches` values of c, with `steps` of descent for each. A wrong class must lead by `kappa` logits.
 
-    Each descent starts from the best point so far. DeepFool gives the first, and from it the first c, so no setting
-    depends on the units of x.
+    It searches twice, from DeepFool's answer and from x, which often lead to different boundaries. The slope at the
+    start gives the first c, so no setting depends on the units of x.
     """
     x, y = samples(model, x, y, batch_size)
     values = count("steps", steps), count("searches", searches), number("kappa", kappa, zero=True), number("rate", rate)
-    rough = deepfool(model, x, y, batch_size=batch_size).adversarial
-    return judge(model, x, y, batched(_search, model, batch_size, x, y, rough, *values), batch_size)
+    found = []
+    for start in (deepfool(model, x, y, batch_size=batch_size).adversarial, x):
+        result = judge(model, x, y, batched(_search, model, batch_size, x, y, start, *values), batch_size)
+        found.append(replace(result, success=margin(result.logits, y).numpy() > kappa))
+    return judge(model, x, y, worst_case(found).adversarial, batch_size)
 
 
 def _search(

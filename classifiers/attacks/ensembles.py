@@ -13,7 +13,7 @@ from evidencekit.errors import InputError
 
 def joint(models: Iterable[keras.Model] | Mapping[str, keras.Model]) -> keras.Model:
     """A model whose logits are the log of the members' mean probability. It shares their weights."""
-    members = list(models.values() if isinstance(models, Mapping) else models)
+    members: list[keras.Model] = list(models.values() if isinstance(models, Mapping) else models)
     if len({(member.input_shape, member.output_shape) for member in members}) != 1:
         raise InputError("An ensemble needs one or more models, all with the same input shape and classes.")
     x = keras.Input(members[0].input_shape[1:])

@@ -19,7 +19,7 @@ def logits_of(model: keras.Model, x: tf.Tensor) -> tf.Tensor:
 def own_and_rivals(logits: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The label's logit, and all logits with the label's put out of the running."""
     own = tf.one_hot(y, tf.shape(logits)[1], on_value=True, off_value=False)
-    return tf.reduce_sum(tf.where(own, logits, 0.0), axis=1), tf.where(own, logits.dtype.min, logits)
+    return tf.reduce_sum(tf.where(own, logits, 0.0), axis=1), tf.where(own, tf.float32.min, logits)
 
 
 def log_odds(logits: tf.Tensor, y: tf.Tensor) -> tf.Tensor:

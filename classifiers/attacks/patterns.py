@@ -17,8 +17,6 @@ from .results import Attacked, judge
 _MOMENTUM = 0.8
 _FIRST_STEP = 0.3
 """As a share of the budget."""
-_ENOUGH = 1.0
-"""The log-odds against the label beyond which a sample stops pulling, so that a few cannot take the whole pattern."""
 
 
 def fit_universal(
@@ -42,7 +40,7 @@ def fit_universal(
     drawn = int(count("steps", steps)) * size
     order = np.concatenate([rng.permutation(len(x)) for _ in range(0, drawn, len(x))])[:drawn]
     pattern = run(_fit, model, x, y, budgets, order, np.int32(steps)).numpy()
-    return pattern if np.ndim(epsilon) else pattern * np.float32(epsilon)
+    return pattern if np.ndim(epsilon) else pattern * np.asarray(epsilon, np.float32)
 
 
 def _fit(
@@ -52,14 +50,19 @@ def _fit(
     batches = tf.reshape(order, [steps, -1])
     for step in tf.range(steps):
         clean, labels, budget = (tf.gather(value, batches[step]) for value in (x, y, budgets))
-        _, slope = gradient(model, clean + budget * pattern, labels, _capped)
+        _, slope = gradient(model, clean + budget * pattern, labels, _soft_count)
         velocity = _MOMENTUM * velocity + tf.reduce_sum(budget * slope, axis=0)
         pattern = tf.clip_by_value(pattern + _FIRST_STEP * fading(step, steps) * tf.sign(velocity), -1.0, 1.0)
     return pattern
 
 
-def _capped(logits: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    return tf.minimum(log_odds(logits, y), _ENOUGH)
+def _soft_count(logits: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """Near 1 for a fooled sample and 0 for a safe one, so that those at the boundary shape the pattern.
+
+    The width grows with the logits, or a confident model would leave no slope.
+    """
+    odds = log_odds(logits, y)
+    return tf.sigmoid(odds / tf.stop_gradient(tf.maximum(2.0, tf.reduce_mean(tf.abs(odds)) / 4)))
 
 
 def universal(
