@@ -1,0 +1,162 @@
+"""Waveforms in a table or an array: a channel a column, or a signal a row."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from evidencekit.errors import InputError
+
+from .grid import Grid
+from .numbers import is_missing, parse_numbers
+from .recording import Channel, Recording, as_samples, steady_times
+from .table import Table, build_table
+from .times import looks_like_times, parse_times
+
+FEWEST_IN_A_ROW = 16
+SECONDS = {"ms": 1e-3, "msec": 1e-3, "millis": 1e-3, "us": 1e-6, "usec": 1e-6, "\u03bcs": 1e-6, "ns": 1e-9}
+SECONDS |= {"milliseconds": 1e-3, "microseconds": 1e-6, "nanoseconds": 1e-9}
+TIME_NAME = re.compile(r"(?i)time|zeit|temps|tiempo|tempo|second|^(t|x|s|ts|sec|[mun]s)([\W_]|$)")
+NOT_A_SAMPLE = re.compile(r"(?i)^(labels?|class(es)?|target|y|id|index|idx|row|type|category|unnamed.*|class.?id)$")
+UNIT = re.compile(r"(?i)[(\[] *([^()\[\]]{1,12}?) *[)\]]$|[_ /]([kmu\u00b5n]s|[km]v|pu|[km]a|[a-z]+seconds)$")
+
+
+def from_array(source: str, values: np.ndarray) -> Recording:
+    """A signal a row, unless the waves plainly run down the columns."""
+    if _runs_down(values):
+        channels = tuple(Channel(f"column {number}") for number in range(1, values.shape[1] + 1))
+        separate = values.shape[1] >= FEWEST_IN_A_ROW
+        return Recording(source, channels, as_samples(values.T), separate=separate, notes=("Each column is a signal.",))
+    channels = tuple(Channel(f"row {number}") for number in range(1, len(values) + 1))
+    return Recording(source, channels, as_samples(values), separate=True)
+
+
+def from_grid(grid: Grid, timed: bool) -> Recording:
+    """Without `timed`, a time column is only set aside."""
+    table = _table(grid)
+    source, numbers = table.source, _numbers(table)
+    if not numbers:
+        raise InputError(f"{source} has no column of numbers; give a table with a channel a column or a signal a row.")
+    if len(samples := [column for name, column in numbers.items() if not NOT_A_SAMPLE.match(name)]) >= FEWEST_IN_A_ROW:
+        rows = _without_labels(np.stack(samples, axis=1))
+        if _waviness(rows) > 0.5 and not _runs_down(rows):
+            return from_array(source, rows)
+
+    clock = _time_column(table, numbers)
+    names = [name for name in numbers if name != clock and not _counts_up(numbers[name])]
+    if not names:
+        raise InputError(f"{source} has only times or counters; give a table with voltage samples too.")
+    channels = tuple(Channel(name, _unit(table, name)) for name in names)
+    values = as_samples(np.stack([numbers[name] for name in names]))
+    if clock is None or not timed:
+        separate = len(names) >= FEWEST_IN_A_ROW and len({re.sub(r"[0-9]+", "", name) for name in names}) == 1
+        return Recording(source, channels, values, separate=separate)
+    stamps = _seconds(table, clock, numbers.get(clock))
+    known = np.isfinite(stamps)
+    return Recording(source, channels, values[:, known], steady_times(source, stamps[known]))
+
+
+def _table(grid: Grid) -> Table:
+    """Unlike other tables, waveforms often have no header, or an instrument's settings above it."""
+    if grid.names is not None or grid.cells.is_empty():
+        return build_table(grid, None)
+    top = grid.cells.head(100)
+    cells = pl.concat(top.get_columns())
+    numeric = (parse_numbers(cells).is_not_null() | parse_numbers(cells, ",").is_not_null()).to_numpy()
+    counts = numeric.reshape(top.width, -1).sum(axis=0)
+    words = (~is_missing(cells).to_numpy() & ~numeric).reshape(top.width, -1).sum(axis=0)
+    is_data = counts * 2 > counts.max()
+    first = int(np.argmax(is_data))
+    start = max(np.flatnonzero(counts[:first]) + 1, default=0)
+    headed = words[start:first].any() and (words[start:first].max() > 1 or counts[first] <= 2)
+    start = start if headed else first
+    grid = replace(grid, cells=grid.cells[start:], widths=None if grid.widths is None else grid.widths[start:])
+    row = parse_numbers(pl.Series(grid.cells.row(0), dtype=pl.String)).drop_nulls().to_numpy()
+    if headed or not is_data.any() or (len(row) > 2 and row[0] in (0, 1) and (np.diff(row) == 1).all()):
+        return build_table(grid, None)
+    names = [f"column {number}" for number in range(1, grid.cells.width + 1)]
+    return build_table(replace(grid, names=names), None)
+
+
+def _numbers(table: Table) -> dict[str, np.ndarray]:
+    cells = pl.concat(table.cells.get_columns())
+    values = parse_numbers(cells, table.decimal).to_numpy().reshape(table.cells.width, -1)
+    unread = np.isnan(values)
+    unread[unread] = ~is_missing(cells.filter(unread.ravel())).to_numpy()
+    values = np.where(np.isinf(values), np.nan, values)
+    numbers = {}
+    for name, column, bad in zip(table.cells.columns, values, unread, strict=True):
+        if (~np.isnan(column)).sum() <= 0.1 * bad.sum():
+            continue
+        if bad.any():
+            row = int(bad.argmax())
+            raise InputError(
+                f"{table.source} has {table.cells.get_column(name)[row][:40]!r} in row {row + 1:,} of column "
+                f"{name!r}, which is not a number; correct it or leave it blank."
+            )
+        numbers[name] = column
+    return numbers
+
+
+def _without_labels(values: np.ndarray) -> np.ndarray:
+    """A label or an index with no name shows as whole numbers at either end of a row of fractions."""
+    whole = (values == np.round(values)).all(axis=0)
+    # A first sample may well be 0 or 1 in every row, but then it follows on from its neighbours.
+    usual = np.abs(np.diff(values[:, 2:-2])).max(initial=0, where=np.isfinite(np.diff(values[:, 2:-2])))
+    first, last = (
+        int(whole[end] and whole.mean() < 0.5 and (np.ptp(values[:, end]) > 1 or np.abs(step).max() > usual))
+        for end, step in ((0, values[:, 0] - values[:, 1]), (-1, values[:, -1] - values[:, -2]))
+    )
+    return values[:, first : values.shape[1] - last]
+
+
+def _runs_down(values: np.ndarray) -> bool:
+    if min(values.shape) < FEWEST_IN_A_ROW:
+        return values.shape[1] < FEWEST_IN_A_ROW
+    down, across = _waviness(values.T), _waviness(values)
+    return down > 0.5 and (across < 0.5 or down > 1.5 * across)
+
+
+def _waviness(values: np.ndarray) -> float:
+    """How much of a row's power lies around one frequency, in the rows where most does."""
+    rows = np.nan_to_num(as_samples(values[:: len(values) // 64 + 1, :8192])).astype(np.float64)
+    power = np.abs(np.fft.rfft((rows - rows.mean(axis=1, keepdims=True)) * np.hanning(rows.shape[1]))) ** 2
+    around = (power[:, 2:-2] + power[:, 1:-3] + power[:, 3:-1])[:, : power.shape[1] // 3]
+    return float(np.quantile(around.max(axis=1) / (power.sum(axis=1) + 1e-30), 0.75))
+
+
+def _counts_up(column: np.ndarray) -> bool:
+    return len(column) > 1 and bool((np.diff(column) == 1).all())
+
+
+def _time_column(table: Table, numbers: dict[str, np.ndarray]) -> str | None:
+    """The column that is named for time or, failing that, an early one that only rises."""
+    found = []
+    for at, cells in enumerate(table.cells):
+        name, named = cells.name, bool(TIME_NAME.search(cells.name))
+        if name not in numbers:
+            if looks_like_times(cells) and cells.n_unique() > 2:
+                found.append((False, at, name))
+            continue
+        steps = np.diff(numbers[name][np.isfinite(numbers[name])])
+        rises = steps.any() and np.mean(steps >= 0) > 0.95
+        counter = _counts_up(numbers[name]) and _unit(table, name).casefold() not in SECONDS
+        if rises and not counter and (named or (at < 2 and np.mean(steps > 0) > 0.95)):
+            found.append((not named, at, name))
+    return min(found)[2] if found else None
+
+
+def _seconds(table: Table, clock: str, numbers: np.ndarray | None) -> np.ndarray:
+    if numbers is not None and (factor := SECONDS.get(_unit(table, clock).casefold())):
+        return numbers * factor
+    try:
+        # Only differences matter, so the order of day and month does not.
+        return parse_times(table.cells.get_column(clock), table.decimal, day_first=True).to_numpy()
+    except InputError as error:
+        raise InputError(f"{str(error).rpartition(';')[0]}; correct the value or give --rate.") from error
+
+
+def _unit(table: Table, name: str) -> str:
+    written = UNIT.search(name)
+    return table.units.get(name) or (written[1] or written[2] if written else "")
