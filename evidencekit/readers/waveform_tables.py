@@ -38,20 +38,21 @@ def from_grid(grid: Grid, timed: bool) -> Recording:
     source, numbers = table.source, _numbers(table)
     if not numbers:
         raise InputError(f"{source} has no column of numbers; give a table with a channel a column or a signal a row.")
-    if len(samples := [column for name, column in numbers.items() if not NOT_A_SAMPLE.match(name)]) >= FEWEST_IN_A_ROW:
-        rows = _without_labels(np.stack(samples, axis=1))
+    clock = _time_column(table, numbers)
+    samples = [name for name in numbers if name != clock and not NOT_A_SAMPLE.match(name)]
+    numbered = len(samples) >= FEWEST_IN_A_ROW and len({re.sub(r"[0-9]+", "", name) for name in samples}) == 1
+    if numbered or (len(samples) >= FEWEST_IN_A_ROW and clock is None):
+        rows = _without_labels(numbers)
         if _waviness(rows) > 0.5 and not _runs_down(rows):
             return from_array(source, rows)
 
-    clock = _time_column(table, numbers)
     names = [name for name in numbers if name != clock and not _counts_up(numbers[name])]
     if not names:
         raise InputError(f"{source} has only times or counters; give a table with voltage samples too.")
     channels = tuple(Channel(name, _unit(table, name)) for name in names)
     values = as_samples(np.stack([numbers[name] for name in names]))
     if clock is None or not timed:
-        separate = len(names) >= FEWEST_IN_A_ROW and len({re.sub(r"[0-9]+", "", name) for name in names}) == 1
-        return Recording(source, channels, values, separate=separate)
+        return Recording(source, channels, values, separate=numbered)
     stamps = _seconds(table, clock, numbers.get(clock))
     known = np.isfinite(stamps)
     return Recording(source, channels, values[:, known], steady_times(source, stamps[known]))
@@ -99,8 +100,9 @@ def _numbers(table: Table) -> dict[str, np.ndarray]:
     return numbers
 
 
-def _without_labels(values: np.ndarray) -> np.ndarray:
-    """A label or an index with no name shows as whole numbers at either end of a row of fractions."""
+def _without_labels(numbers: dict[str, np.ndarray]) -> np.ndarray:
+    """Labels and indices go by their names, or as whole numbers at either end of a row of fractions."""
+    values = np.stack([column for name, column in numbers.items() if not NOT_A_SAMPLE.match(name)], axis=1)
     whole = (values == np.round(values)).all(axis=0)
     # A first sample may well be 0 or 1 in every row, but then it follows on from its neighbours.
     usual = np.abs(np.diff(values[:, 2:-2])).max(initial=0, where=np.isfinite(np.diff(values[:, 2:-2])))
