@@ -1,25 +1,35 @@
 PYTHON ?= python3
 READY := .venv/.ready
+WHOLE := .venv/.whole
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint ensemble
 
-install: $(READY)
+install: $(WHOLE)
 
 # The import compiles the modules that commands use, in a quarter of the time that pip takes for all of them.
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	.venv/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable .
 	PYTHONDONTWRITEBYTECODE= .venv/bin/python -c 'import evidencekit.cli, evidencekit.workflows.job, evidencekit.llm.tuning, pandapower'
+	touch $@
+
+$(WHOLE): $(READY)
+	.venv/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[classifiers,dev]'
 	touch $@
 
 demo: $(READY)
 	.venv/bin/evidencekit demo --out runs/demo
 
-test: $(READY)
+# Rebuilds the ensemble that ships in the package.
+ensemble: $(WHOLE)
+	.venv/bin/evidencekit pq train --out runs/ensemble
+	cp -R runs/ensemble/ensemble.json runs/ensemble/fingerprints.json runs/ensemble/members classifiers/power_quality/shipped
+
+test: $(WHOLE)
 	.venv/bin/python -m pytest
 
-# mypy and import-linter see explainers/ and qa_builders/ as subpackages only in a built copy.
-lint: $(READY)
+# mypy and import-linter see classifiers/, explainers/ and qa_builders/ as subpackages only in a built copy.
+lint: $(WHOLE)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	rm -rf build

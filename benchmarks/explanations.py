@@ -11,8 +11,7 @@ import re
 import resource
 import shutil
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from datetime import datetime
@@ -24,7 +23,7 @@ import polars as pl
 import torch
 import transformers
 from captum.attr import FeatureAblation, LLMAttribution, TextTemplateInput
-from harness import SPECS, Figure, main, substation_folds
+from harness import SPECS, Figure, at_least, main, per_second, substation_folds
 from playwright.sync_api import sync_playwright
 
 import evidencekit
@@ -47,20 +46,10 @@ PROMPTS, PEER_PROMPTS = 250, 12
 HELD_OUT = ["flow_rule_flooding", "flow_table_overflow"]
 
 
-def at_least(name: str, value: float, target: float, more: str = "") -> Figure:
-    return Figure(name, f"{value:.3f}{more}", f"at least {target}", value >= target)
-
-
 def tuned(data: object, run: Path, **options: object) -> evidencekit.Detector:
     evidencekit.build(data, run, **options)
     evidencekit.tune(run)
     return evidencekit.Detector(run)
-
-
-def per_second(work: Callable[[], object], cases: int) -> float:
-    start = time.perf_counter()
-    work()
-    return cases / (time.perf_counter() - start)
 
 
 def peer_attribution(detector: evidencekit.Detector, case: object, answer: int) -> None:
@@ -84,6 +73,7 @@ def faithfulness(name: str, detector: evidencekit.Detector) -> Iterator[Figure]:
 
     # A new reasoner remembers no prompt, so nothing below is served from earlier work.
     detector.reasoner = replace(detector.reasoner)
+    layer_maps(detector, heads, cases[:20], answers[:20])
     maps: list[np.ndarray] = []
     ours = per_second(lambda: maps.extend(layer_maps(detector, heads, cases, answers)), len(cases))
     batched = per_second(lambda: ablation_falls(cases, answers, detector.log_odds), len(cases))

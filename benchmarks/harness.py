@@ -3,6 +3,7 @@
 import argparse
 import csv
 import sys
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,16 @@ class Figure:
     met: bool = True
 
 
+def at_least(name: str, value: float, target: float, more: str = "") -> Figure:
+    return Figure(name, f"{value:.3f}{more}", f"at least {target}", value >= target)
+
+
+def per_second(work: Callable[[], object], cases: int) -> float:
+    start = time.perf_counter()
+    work()
+    return cases / (time.perf_counter() - start)
+
+
 def substation_folds(data: Path) -> Iterator[tuple[str, list[Path], list[Path]]]:
     """Each fold's name, training files and test files."""
     folder = data / "qut-zss-2023-goose"
@@ -33,8 +44,10 @@ def substation_folds(data: Path) -> Iterator[tuple[str, list[Path], list[Path]]]
         yield fold, [file for file in files if file not in test], test
 
 
-def main(description: str, *listed: Callable[[Path, Path], Iterator[Figure]], reuse: bool = False) -> None:
-    """Each part takes the data folder and one for its runs. With `reuse`, `--keep` may already hold some."""
+def main(
+    description: str, *listed: Callable[[Path, Path], Iterator[Figure]], reuse: bool = False, under: str = "ids"
+) -> None:
+    """Each part takes the folder `under` --data, and one for its runs. With `reuse`, `--keep` may hold some."""
     parts = {part.__name__: part for part in listed}
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
@@ -46,7 +59,7 @@ def main(description: str, *listed: Callable[[Path, Path], Iterator[Figure]], re
     targets = []
     with TemporaryDirectory() as scratch:
         for figure in (
-            f for name in options.only for f in parts[name](options.data / "ids", options.keep or Path(scratch))
+            f for name in options.only for f in parts[name](options.data / under, options.keep or Path(scratch))
         ):
             verdict = f" [target: {figure.target}] {'met' if figure.met else 'SHORT'}" if figure.target else ""
             print(f"{figure.name}: {figure.value}{verdict}", flush=True)

@@ -11,9 +11,26 @@ if TYPE_CHECKING:
     from evidencekit.workflows.evaluation import evaluate
     from evidencekit.workflows.explanation import explain
     from evidencekit.workflows.job import demo, find_anomalies, run
+    from evidencekit.workflows.pq_classification import pq_classify
+    from evidencekit.workflows.pq_training import pq_attack, pq_generate, pq_train
     from evidencekit.workflows.tuning import tune
 
-__all__ = ["Detector", "InputError", "build", "demo", "evaluate", "explain", "find_anomalies", "predict", "run", "tune"]
+__all__ = [
+    "Detector",
+    "InputError",
+    "build",
+    "demo",
+    "evaluate",
+    "explain",
+    "find_anomalies",
+    "pq_attack",
+    "pq_classify",
+    "pq_generate",
+    "pq_train",
+    "predict",
+    "run",
+    "tune",
+]
 
 _WORKFLOWS = {
     "Detector": "detector",
@@ -22,6 +39,10 @@ _WORKFLOWS = {
     "evaluate": "evaluation",
     "explain": "explanation",
     "find_anomalies": "job",
+    "pq_attack": "pq_training",
+    "pq_classify": "pq_classification",
+    "pq_generate": "pq_training",
+    "pq_train": "pq_training",
     "predict": "detector",
     "run": "job",
     "tune": "tuning",

@@ -28,10 +28,12 @@ class Stage:
     invalidates: tuple[str, ...] = ()
     precious: bool = False
     """Whether replacing it needs the user's word. The other stages are quick to work out again."""
+    libraries: tuple[str, ...] = _LIBRARIES
 
 
-_FIRST = {"build", "baseline"}
-"""A run starts from one of these: from labels, or from normal rows alone."""
+_FIRST = {"build", "baseline", "ensemble"}
+"""A run starts from one of these: from labels, from normal rows alone, or from signals."""
+_OF_SIGNALS = ("evidencekit", "keras", "numpy")
 _FROM_THE_MODEL = ("evaluate", "heads", "explainer")
 STAGES = {
     "simulate": Stage(("microgrid",), precious=True),
@@ -46,6 +48,13 @@ STAGES = {
     "heads": Stage(("heads.safetensors",)),
     "explainer": Stage(("explainer.json",)),
     "baseline": Stage((SPEC, "baseline.json"), precious=True),
+    "ensemble": Stage(
+        ("ensemble.json", "members", "members-plain", "signals.safetensors"),
+        ("fingerprints",),
+        precious=True,
+        libraries=_OF_SIGNALS,
+    ),
+    "fingerprints": Stage(("fingerprints.json",), libraries=_OF_SIGNALS),
 }
 
 
@@ -115,6 +124,8 @@ class RunFolder:
             raise InputError(
                 f"{self.path} was made from a baseline and has no model; make a run with --label for that."
             )
+        if "ensemble" in stages:
+            raise InputError(f"{self.path} holds a power-quality ensemble; use it with the `evidencekit pq` commands.")
         if "build" not in stages:
             raise InputError(
                 f"{self.path} is not a run folder; make one with `evidencekit run` or `evidencekit build`."
@@ -133,12 +144,12 @@ class RunFolder:
             make(scratch)
             # The manifest disowns the old files before they go, and owns the new ones only once all are in place.
             stale = (name, *STAGES[name].invalidates)
-            self._drop(scratch, stale, report=name == "baseline" or "calibrate" in stale)
+            self._drop(scratch, stale, report=name in _FIRST or "calibrate" in stale)
             if name in _FIRST:
                 self._record(scratch, settings={})
             for file in STAGES[name].files:
                 (scratch / file).replace(self.path / file)
-            libraries = {library: version(library) for library in _LIBRARIES}
+            libraries = {library: version(library) for library in STAGES[name].libraries}
             self._record(scratch, stages=self.stages() | {name: {"inputs": inputs, "libraries": libraries}})
 
     def holds(self, name: str, inputs: dict[str, Any]) -> bool:
@@ -162,9 +173,7 @@ class RunFolder:
         if not (self.path / MANIFEST).exists() and (taken := sorted(filter(Path.exists, self.files()))):
             raise InputError(f"{self.path} is not a run and already has {taken[0].name}; give --out a new folder.")
         if name in _FIRST and (_FIRST - {name}) & set(self.stages()):
-            raise InputError(
-                f"{self.path} holds another kind of run; give a run with labels and one without a folder each."
-            )
+            raise InputError(f"{self.path} holds another kind of run; give each a folder of its own.")
         made = self.stages().get(name)
         if made is None or overwrite:
             return False

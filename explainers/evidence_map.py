@@ -8,13 +8,15 @@ is worth depends on the rest of its case, so the weights lean on the training pr
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 from scipy.linalg import solve
+from scipy.sparse import csr_array
 from scipy.special import softmax
 from sklearn.metrics.pairwise import euclidean_distances
 
@@ -44,8 +46,12 @@ class HeadWeights:
     coefficients: np.ndarray
     """By item and answer."""
 
+    @cached_property
+    def flat(self) -> np.ndarray:
+        return self.items.reshape(len(self.items), -1).astype(np.float32)
+
     def save(self, path: Path) -> None:
-        path.write_bytes(save({name: np.ascontiguousarray(array) for name, array in vars(self).items()}))
+        path.write_bytes(save({part.name: np.ascontiguousarray(getattr(self, part.name)) for part in fields(self)}))
 
     @classmethod
     def load(cls, path: Path) -> HeadWeights:
@@ -101,13 +107,15 @@ def evidence_maps(
         return [np.zeros((0, len(reading.carried))) for reading in readings]
     items, prompts, owners = _stacked(readings)
     items = items / heads.item_scale
-    likeness = _likeness(prompts / heads.prompt_scale, heads.prompts)[np.ix_(owners, heads.owners)]
-    changes = np.array(
-        [
-            (items[:, layer] @ heads.items[:, layer].astype(np.float32).T * likeness) @ heads.coefficients
-            for layer in range(items.shape[1])
-        ]
-    )
+    likeness = _likeness(prompts / heads.prompt_scale, heads.prompts).astype(np.float32)
+    changes = np.empty((items.shape[1], len(items), heads.coefficients.shape[1]))
+    for answer, coefficients in enumerate(heads.coefficients.T.astype(np.float32)):
+        # Summing the training items by prompt first spares a product of every item with every other.
+        by_prompt = csr_array(
+            (coefficients, (heads.owners, range(len(coefficients)))), (len(heads.prompts), len(coefficients))
+        )
+        weights = (likeness @ (by_prompt @ heads.flat)).reshape(len(prompts), *items.shape[1:])
+        changes[..., answer] = np.einsum("iln,iln->li", items, weights[owners])
     return [
         _falls(changes[:, owners == at], calibration.scale * reading.logits + calibration.bias, answer)
         for at, (reading, answer) in enumerate(zip(readings, answers, strict=True))

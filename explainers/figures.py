@@ -11,7 +11,7 @@ from matplotlib import rc_context
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from evidencekit.errors import InputError
+from evidencekit.saving import PLOT_STYLE, check_picture, replacing
 
 from .words import headline
 
@@ -22,17 +22,10 @@ FOR, AGAINST = "#0072b2", "#e69f00"
 """Okabe and Ito's blue and orange, which stay apart in each kind of colour blindness and in grey."""
 
 
-def check_figure(path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".svg"):
-        raise InputError(f"{path} is not the name of a picture; give one that ends in .png or .svg.")
-
-
 def save_figure(explanation: Explanation, path: Path) -> None:
-    check_figure(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # A dollar sign in a log is not mathematics, and an SVG keeps its text as text.
-    with rc_context({"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "font.size": 9}):
-        _draw(explanation).savefig(path, dpi=150)
+    check_picture(path)
+    with rc_context(PLOT_STYLE), replacing(path) as scratch:
+        _draw(explanation).savefig(scratch, dpi=150)
 
 
 def _label(text: str, width: int) -> str:

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from evidencekit.progress import counted
+
 from .incidents import REVIEW, Incident, moment
-from .words import cells, counted, headline, percent
+from .words import cells, headline, percent
 
 if TYPE_CHECKING:
     from .explanation import Explanation

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from evidencekit.cases import AS_READ, Evidence, Source, Verdict
+from evidencekit.progress import counted
 
 from .incidents import REVIEW
 
@@ -24,10 +25,6 @@ def percent(share: float) -> str:
     ('87.4%', 'over 99.9%', 'under 0.1%')
     """
     return "over 99.9%" if share > 0.999 else "under 0.1%" if share < 0.001 else f"{share:.1%}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def headline(verdict: Verdict) -> str:

@@ -4,14 +4,17 @@ import gc
 import weakref
 from functools import partial
 
+import foolbox
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
+from art.attacks import evasion
+from art.estimators.classification import TensorFlowV2Classifier
 
+from evidencekit.classifiers import attacks
 from evidencekit.errors import InputError
 
-tf = pytest.importorskip("tensorflow")
-keras = pytest.importorskip("keras")
-attacks = pytest.importorskip("evidencekit.classifiers.attacks")
 layers = keras.layers
 
 RNG = np.random.default_rng(0)
@@ -246,9 +249,8 @@ def test_bad_input_is_refused_with_its_cause(three, call, words):
 
 
 def test_art_finds_the_same_points(net):
-    evasion = pytest.importorskip("art.attacks.evasion")
-    wrap = pytest.importorskip("art.estimators.classification").TensorFlowV2Classifier
-    theirs, y = wrap(net, 3, (16, 2), keras.losses.CategoricalCrossentropy(from_logits=True)), predicted(net, SIGNALS)
+    theirs = TensorFlowV2Classifier(net, 3, (16, 2), keras.losses.CategoricalCrossentropy(from_logits=True))
+    y = predicted(net, SIGNALS)
     one_step = evasion.FastGradientMethod(theirs, eps=0.1).generate(SIGNALS, y)
     assert np.allclose(attacks.fgsm(net, SIGNALS, y, 0.1).adversarial, one_step, atol=1e-6)
     bim = partial(evasion.BasicIterativeMethod, theirs, eps=0.1, eps_step=0.01, max_iter=12, verbose=False)
@@ -258,7 +260,6 @@ def test_art_finds_the_same_points(net):
 
 
 def test_foolbox_finds_nothing_nearer(net):
-    foolbox = pytest.importorskip("foolbox")
     theirs, y = foolbox.TensorFlowModel(tf.function(net), (-10, 10)), predicted(net, SIGNALS)
     search = foolbox.attacks.L2CarliniWagnerAttack(4, 60, stepsize=2e-3, initial_const=0.3)
     for ours, peer in ((attacks.deepfool, foolbox.attacks.L2DeepFoolAttack()), (attacks.carlini_wagner, search)):

@@ -60,7 +60,8 @@ def test_packed_logits_are_those_of_separate_passes(reasoner):
     assert reasoner.logits(CASES) == pytest.approx(torch.stack(alone)[:, reasoner.tokenizer.codes].numpy(), abs=1e-4)
 
 
-def test_heads_carry_what_the_models_own_attention_gives(reasoner):
+def test_heads_carry_what_the_models_own_attention_gives(reasoner, monkeypatch):
+    monkeypatch.setattr("evidencekit.explainers.contributions.cpu_has_bfloat16", lambda: False)
     readings = read_heads(reasoner, CASES)
     assert np.array([reading.logits for reading in readings]) == pytest.approx(reasoner.logits(CASES), abs=1e-4)
     model = reasoner.model

@@ -233,7 +233,7 @@ def test_what_cannot_be_classified_is_refused_with_the_reason(csv, npy):
         (lambda: csv(t, {"Va": wave(t)}), {"frequency": 60}, "alternates at 50 Hz, not 60"),
         (lambda: npy(wave(t)), {"rate": 6400}, "alternates at 100 Hz"),
         (lambda: npy(wave(t[::2])), {}, "give --rate"),
-        (lambda: npy(wave(t)), {"rate": float("nan")}, "positive number"),
+        (lambda: npy(wave(t)), {"rate": float("nan")}, "--rate is nan"),
         (lambda: npy(wave(t)), {"plot": "notes.csv"}, "not the name of a picture"),
     ]:
         with pytest.raises(InputError, match=cause):

@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from evidencekit.saving import PLOT_STYLE, replacing
+
 from .events import Event
 from .measurements import SAG, STEP, SWELL, cycle_rms
 from .resampling import Waveforms
@@ -32,8 +34,7 @@ def plot_events(title: str, waves: Waveforms, events: Sequence[Event], path: Pat
     more = [label for label in labels if label not in _COLOURS]
     colours = _COLOURS | {label: _MORE_COLOURS[at % len(_MORE_COLOURS)] for at, label in enumerate(more)}
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with rc_context({"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "font.size": 9}):
+    with rc_context(PLOT_STYLE), replacing(path) as scratch:
         figure = Figure(figsize=(11, 1.2 + 1.35 * len(shown)), layout="constrained")
         some = f", {len(shown)} of {len(names):,} channels" if len(shown) < len(names) else ""
         figure.suptitle(f"{_plain(title, path)}{some}" + ": no event" * (not events), fontsize=10)
@@ -48,7 +49,7 @@ def plot_events(title: str, waves: Waveforms, events: Sequence[Event], path: Pat
         handles = [*axes.get_legend_handles_labels()[0]]
         handles += [Patch(color=colours[label], alpha=0.4, label=_plain(label, path)) for label in labels]
         figure.legend(handles=handles, loc="outside lower center", ncols=min(len(handles), 5), frameon=False)
-        figure.savefig(path, dpi=130)
+        figure.savefig(scratch, dpi=130)
 
 
 def _plain(text: str, path: Path) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import evidencekit
-from evidencekit.cli import printing
+from evidencekit.cli import pq, printing
 from evidencekit.presets import DEMO_EPISODES
 
 app = typer.Typer(
@@ -237,6 +237,9 @@ def explain(
     else:
         for explanation in explanations:
             printing.explanation(explanation)
+
+
+app.add_typer(pq.app, name="pq")
 
 
 def main() -> None:

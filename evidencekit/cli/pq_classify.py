@@ -40,10 +40,7 @@ def classify(
 
 
 def _summarise(result: Classification) -> None:
-    from evidencekit.progress import log
-
-    def counted(number: int, noun: str) -> str:
-        return f"{number:,} {noun}{'s' * (number != 1)}"
+    from evidencekit.progress import counted, log
 
     kinds = Counter(event.label for event in result.events).most_common()
     log.info(

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evidencekit.classifiers.fingerprints import Fingerprint
+    from evidencekit.classifiers.power_quality.audit import Audit
     from evidencekit.explainers.explanation import Explanation
     from evidencekit.qa_builders.summary import Summary
     from evidencekit.workflows.evaluation import Evaluation
@@ -160,3 +162,25 @@ def anomalies(explanations: Sequence[Explanation], report: Path) -> None:
     else:
         say("Nothing departs from the baseline.")
     _first(explanations, report)
+
+
+def fingerprints(found: Sequence[Fingerprint], simulated: bool) -> None:
+    say(f"Accuracy on {found[0].signals:,} {'simulated ' * simulated}validation signals:")
+    rows: dict[str, list[object]] = {one.model: [one.model, one.clean_accuracy] for one in found}
+    for one in found:
+        rows[one.model].append(one.accuracy)
+    _table(["model", "clean", *dict.fromkeys(f"{one.attack} ({one.budget})" for one in found)], rows.values())
+
+
+def audit(found: Audit) -> None:
+    say(
+        f"Accuracy on {found.signals:,} {'simulated ' * found.simulated}test signals, at {found.budget(found.epsilon)}:"
+    )
+    _table(
+        ["model", "training", "clean", "FGSM", "PGD-40", "worst case", "universal at 0.1", "C&W's median RMS"],
+        (
+            [name, training, model.clean, *model.accuracy.values(), model.distortion]
+            for training, models in (("adversarial", found.after), ("plain", found.before))
+            for name, model in models.items()
+        ),
+    )

@@ -59,12 +59,13 @@ def check_model(name: str) -> None:
     load_tokenizer(name)
 
 
+def cpu_has_bfloat16() -> bool:
+    return any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
+
+
 def _dtype(tuning: bool) -> torch.dtype:
     """A CPU scores in float32, where a verdict's odds do not move with the batch that it is scored in."""
-    if torch.cuda.is_available():
-        halved = torch.cuda.is_bf16_supported()
-    else:
-        halved = tuning and any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
+    halved = torch.cuda.is_bf16_supported() if torch.cuda.is_available() else tuning and cpu_has_bfloat16()
     return torch.bfloat16 if halved else torch.float32
 
 

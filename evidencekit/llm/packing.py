@@ -81,3 +81,16 @@ def forward(model: Any, head: torch.nn.Module, packed: Pack, wanted: Sequence[tu
     places = [int(packed.places[sequence][token]) for sequence, token in wanted]
     with head.register_forward_pre_hook(lambda _, hidden: hidden[0][rows, places][None]):
         return model(**packed.inputs, use_cache=False, **options)
+
+
+def answer_logits(model: Any, codes: list[int], packed: Pack) -> np.ndarray:
+    """The logits of these tokens after each sequence. The head is spared the rest of the vocabulary too."""
+    head = model.get_output_embeddings()
+    narrow = torch.nn.Linear(head.in_features, len(codes), head.bias is not None, device="meta")
+    narrow.load_state_dict({name: weights[codes] for name, weights in head.state_dict().items()}, assign=True)
+    model.set_output_embeddings(narrow)
+    try:
+        output = forward(model, narrow, packed, [(k, -1) for k in range(len(packed.places))])
+    finally:
+        model.set_output_embeddings(head)
+    return output.logits[0].double().cpu().numpy()

@@ -13,7 +13,7 @@ import torch
 from evidencekit.cases import Decision, Statements
 from evidencekit.errors import InputError
 from evidencekit.llm.models import checksum, context_length, load_model, load_tokenizer
-from evidencekit.llm.packing import Ids, batches, forward, pack
+from evidencekit.llm.packing import Ids, answer_logits, batches, pack
 from evidencekit.llm.tokens import Frame, Tokenizer
 from evidencekit.progress import progress_bar
 
@@ -75,8 +75,6 @@ def code_logits(
 ) -> np.ndarray:
     scored = np.empty((len(sequences), len(codes)))
     for batch in batches(model, sequences):
-        packed = pack(model, [sequences[at] for at in batch])
-        output = forward(model, model.get_output_embeddings(), packed, [(k, -1) for k in range(len(batch))])
-        scored[batch] = output.logits[0][:, codes].float().cpu().numpy()
+        scored[batch] = answer_logits(model, codes, pack(model, [sequences[at] for at in batch]))
         advance(len(batch))
     return scored

@@ -9,7 +9,8 @@ import polars as pl
 from evidencekit.errors import InputError
 
 from .comtrade_config import FORMATS, Config, read_config
-from .recording import Recording, as_samples, check_samples, read_bytes, steady_times
+from .files import read_bytes
+from .recording import Recording, as_samples, check_samples, steady_times
 
 SECTION = re.compile(rb"(?i)-{2,3} *file type:? *(cfg|inf|hdr|dat)\b[^\r\n:]*(?:: *([0-9]+))? *-* *\r?\n")
 NO_STAMP = 0xFFFFFFFF

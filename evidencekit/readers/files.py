@@ -45,18 +45,28 @@ def find_files(paths: Iterable[str | Path]) -> list[Path]:
     return files
 
 
-def read_tables(path: str | Path, header: Sequence[str] | None = None) -> list[Table]:
-    """The tables in one file. `header` names the columns of a file that has no header row."""
+def read_bytes(path: str | Path) -> bytes:
     source = str(path)
     try:
         limits.check_size(source, Path(path).stat().st_size)
         with Path(path).open("rb") as stream:
-            data = _read_limited(source, stream)
+            return _read_limited(source, stream)
     except FileNotFoundError:
         raise InputError(f"{source} does not exist; check the path.") from None
     except OSError as error:
         raise InputError(f"{source} cannot be opened ({error.strerror}); give a file that you can read.") from error
-    return [build_table(grid, header) for grid in _read_grids(source, data)]
+
+
+def read_tables(path: str | Path, header: Sequence[str] | None = None) -> list[Table]:
+    """The tables in one file. `header` names the columns of a file that has no header row."""
+    return [build_table(grid, header) for grid in _read_grids(str(path), read_bytes(path))]
+
+
+def only_grid(source: str, data: bytes) -> Grid:
+    grids = _read_grids(source, data)
+    if len(grids) > 1:
+        raise InputError(f"{source} holds {len(grids)} tables; save each as a file of its own.")
+    return grids[0]
 
 
 def bare_name(source: str) -> str:

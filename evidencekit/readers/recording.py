@@ -1,13 +1,10 @@
 """What each waveform reader hands on: channels of samples, before any is known to be a voltage."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from evidencekit.errors import InputError
-
-from . import limits
 
 MAX_SAMPLES = 200_000_000
 
@@ -31,13 +28,6 @@ class Recording:
     frequency: float | None = None  # the line frequency that the file states
     separate: bool = False  # each channel is a signal of its own, not one of several recorded together
     notes: tuple[str, ...] = ()
-
-
-def read_bytes(path: Path) -> bytes:
-    if not path.is_file():
-        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}; check the path.")
-    limits.check_size(str(path), path.stat().st_size)
-    return path.read_bytes()
 
 
 def check_samples(source: str, count: float) -> None:

@@ -34,15 +34,15 @@ def from_array(source: str, values: np.ndarray) -> Recording:
 
 def from_grid(grid: Grid, timed: bool) -> Recording:
     """Without `timed`, a time column is only set aside."""
-    table = _table(grid)
-    source, numbers = table.source, _numbers(table)
+    table = waveform_table(grid)
+    source, numbers = table.source, number_columns(table)
     if not numbers:
         raise InputError(f"{source} has no column of numbers; give a table with a channel a column or a signal a row.")
     clock = _time_column(table, numbers)
     samples = [name for name in numbers if name != clock and not NOT_A_SAMPLE.match(name)]
     numbered = len(samples) >= FEWEST_IN_A_ROW and len({re.sub(r"[0-9]+", "", name) for name in samples}) == 1
     if numbered or (len(samples) >= FEWEST_IN_A_ROW and clock is None):
-        rows = _without_labels(numbers)
+        rows = without_labels(numbers)
         if _waviness(rows) > 0.5 and not _runs_down(rows):
             return from_array(source, rows)
 
@@ -58,7 +58,7 @@ def from_grid(grid: Grid, timed: bool) -> Recording:
     return Recording(source, channels, values[:, known], steady_times(source, stamps[known]))
 
 
-def _table(grid: Grid) -> Table:
+def waveform_table(grid: Grid) -> Table:
     """Unlike other tables, waveforms often have no header, or an instrument's settings above it."""
     if grid.names is not None or grid.cells.is_empty():
         return build_table(grid, None)
@@ -80,7 +80,7 @@ def _table(grid: Grid) -> Table:
     return build_table(replace(grid, names=names), None)
 
 
-def _numbers(table: Table) -> dict[str, np.ndarray]:
+def number_columns(table: Table) -> dict[str, np.ndarray]:
     cells = pl.concat(table.cells.get_columns())
     values = parse_numbers(cells, table.decimal).to_numpy().reshape(table.cells.width, -1)
     unread = np.isnan(values)
@@ -100,7 +100,7 @@ def _numbers(table: Table) -> dict[str, np.ndarray]:
     return numbers
 
 
-def _without_labels(numbers: dict[str, np.ndarray]) -> np.ndarray:
+def without_labels(numbers: dict[str, np.ndarray]) -> np.ndarray:
     """Labels and indices go by their names, or as whole numbers at either end of a row of fractions."""
     values = np.stack([column for name, column in numbers.items() if not NOT_A_SAMPLE.match(name)], axis=1)
     whole = (values == np.round(values)).all(axis=0)

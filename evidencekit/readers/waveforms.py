@@ -8,8 +8,8 @@ import numpy as np
 from evidencekit.errors import InputError
 
 from .comtrade import partner, read_comtrade
-from .files import _read_grids
-from .recording import Recording, check_samples, read_bytes
+from .files import only_grid, read_bytes
+from .recording import Recording, check_samples
 from .waveform_tables import from_array, from_grid
 
 
@@ -25,10 +25,7 @@ def read_recording(file: str | Path, timed: bool = True) -> Recording:
     if data.startswith(b"\x93NUMPY") or suffix == ".npy":
         return from_array(source, _array(source, data))
     try:
-        grids = _read_grids(source, data)
-        if len(grids) > 1:
-            raise InputError(f"{source} holds {len(grids)} tables; save each recording as a file of its own.")
-        return from_grid(grids[0], timed)
+        return from_grid(only_grid(source, data), timed)
     except InputError as error:
         if suffix != ".dat":
             raise

@@ -23,7 +23,7 @@ from evidencekit.tables.items import fit_item
 from evidencekit.tables.novelty import Axis, Cloud, Tail, fit_axes, points
 from evidencekit.tables.rows import load_rows
 from evidencekit.tables.spec import Spec
-from evidencekit.workflows.building import PathLike
+from evidencekit.workflows.arguments import PathLike
 from evidencekit.workflows.opened import Opened
 
 FALSE_ALARM_RATE = 0.001

@@ -1,7 +1,6 @@
 """`build`: tables in, an evidence-QA dataset and its fitted encoder out."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,9 +23,8 @@ from evidencekit.tables.rows import Rows
 from evidencekit.tables.signal import chance_auc
 from evidencekit.tables.spec import BY_FOLDER, Label, Spec, load_spec
 from evidencekit.tables.splits import TRAIN, VALIDATION
+from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_seed
 
-PathLike = str | os.PathLike[str]
-Paths = PathLike | Iterable[PathLike]
 _FEWEST_TRAINING_ROWS = 10
 
 
@@ -38,15 +36,6 @@ class Built:
     decision: Decision
     seed: int
     summary: Summary
-
-
-def as_paths(data: Paths) -> list[Path]:
-    return [Path(path) for path in ([data] if isinstance(data, str | os.PathLike) else data)]
-
-
-def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**31:
-        raise InputError(f"The seed {seed} is out of range; give one from 0 to {2**31 - 1}.")
 
 
 def stored_rows(folder: RunFolder, encoder: Encoder) -> tuple[Encoded, np.ndarray]:

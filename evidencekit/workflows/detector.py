@@ -18,8 +18,9 @@ from evidencekit.runs import STAGES, RunFolder, write_json
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.novelty import Novelty
 from evidencekit.tables.spec import Spec
+from evidencekit.workflows.arguments import PathLike, Paths
 from evidencekit.workflows.baseline import Baseline
-from evidencekit.workflows.building import Built, PathLike, Paths, stored_rows
+from evidencekit.workflows.building import Built, stored_rows
 from evidencekit.workflows.opened import Opened
 from evidencekit.workflows.tuning import Tuned
 

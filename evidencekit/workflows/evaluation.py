@@ -17,7 +17,7 @@ from evidencekit.tables.encoder import Encoded
 from evidencekit.tables.labels import add_spellings, class_of, distinct_labels, guess_classes, respelt_labels
 from evidencekit.tables.spec import Spec
 from evidencekit.tables.splits import TEST, TRAIN
-from evidencekit.workflows.building import PathLike, Paths, as_paths
+from evidencekit.workflows.arguments import PathLike, Paths, as_paths
 from evidencekit.workflows.detector import Detector
 
 _FEWEST_GROUPS, _MOST_UNITS = 8, 500

@@ -15,12 +15,11 @@ from evidencekit.explainers.explanation import Explanation
 from evidencekit.explainers.faithfulness import ABLATION, GRADIENTS
 from evidencekit.explainers.incidents import REVIEW, Incident, find_incidents, leading
 from evidencekit.explainers.topology import load_topology
-from evidencekit.explainers.words import counted
-from evidencekit.progress import log
+from evidencekit.progress import counted, log
 from evidencekit.tables.encoder import Encoded
 from evidencekit.tables.splits import TEST
+from evidencekit.workflows.arguments import PathLike, Paths, as_paths
 from evidencekit.workflows.baseline import Baseline
-from evidencekit.workflows.building import PathLike, Paths, as_paths
 from evidencekit.workflows.detector import Detector, open_run
 from evidencekit.workflows.outputs import check_outputs, write_figures, write_findings, write_page
 

@@ -16,8 +16,9 @@ from evidencekit.progress import log
 from evidencekit.qa_builders.summary import Summary
 from evidencekit.runs import REPORT, RunFolder
 from evidencekit.tables.spec import Spec
+from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_seed
 from evidencekit.workflows.baseline import Baseline, learn_baseline
-from evidencekit.workflows.building import PathLike, Paths, as_paths, build, check_seed, files_outside, given_spec
+from evidencekit.workflows.building import build, files_outside, given_spec
 from evidencekit.workflows.detector import Detector
 from evidencekit.workflows.evaluation import Evaluation, evaluate
 from evidencekit.workflows.explanation import explain

@@ -14,7 +14,7 @@ from evidencekit.tables.cells import read_all
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.rows import load_rows
 from evidencekit.tables.spec import Spec
-from evidencekit.workflows.building import Paths, as_paths
+from evidencekit.workflows.arguments import Paths, as_paths
 
 
 class Opened(ABC):

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from evidencekit.errors import InputError
 from evidencekit.explainers.explanation import Explanation
 from evidencekit.explainers.incidents import Incident
 from evidencekit.explainers.page import render_page
-from evidencekit.workflows.building import PathLike
+from evidencekit.saving import check_page, check_picture, write_text
+from evidencekit.workflows.arguments import PathLike
 from evidencekit.workflows.detector import Detector
 from evidencekit.workflows.evaluation import Evaluation
 from evidencekit.workflows.opened import Opened
@@ -20,18 +20,12 @@ _FINDINGS = b'{"category_uid": 2, "class_uid": 2004'
 
 def check_outputs(report: PathLike | None, figure: PathLike | None, ocsf: PathLike | None) -> None:
     """A slip of the hand must not replace a table, which may well be JSON lines too."""
-    if report is not None and (path := Path(report)).exists() and not _is_page(path):
-        raise InputError(f"{path} exists and is not a page; give --report a file name that ends in .html.")
+    if report is not None:
+        check_page(Path(report))
     if figure is not None:
-        from evidencekit.explainers.figures import check_figure
-
-        check_figure(Path(figure))
+        check_picture(Path(figure))
     if ocsf is not None and (path := Path(ocsf)).exists() and not (path.is_file() and _holds_findings(path)):
         raise InputError(f"{path} exists and does not hold findings; give --ocsf another file name.")
-
-
-def _is_page(path: Path) -> bool:
-    return path.is_file() and path.suffix.lower() in (".html", ".htm")
 
 
 def _holds_findings(path: Path) -> bool:
@@ -48,7 +42,7 @@ def write_page(
     path: Path,
 ) -> None:
     model = _about_the_model(opened, budget) if isinstance(opened, Detector) else None
-    _write(path, render_page(explanations, incidents, scope=scope, simulated=opened.spec.simulated, model=model))
+    write_text(path, render_page(explanations, incidents, scope=scope, simulated=opened.spec.simulated, model=model))
 
 
 def _about_the_model(detector: Detector, budget: float | None) -> dict[str, Any]:
@@ -71,11 +65,4 @@ def write_figures(explanations: Sequence[Explanation], path: Path) -> None:
 
 
 def write_findings(explanations: Sequence[Explanation], path: Path) -> None:
-    _write(path, "".join(json.dumps(explanation.to_ocsf()) + "\n" for explanation in explanations))
-
-
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        (Path(scratch) / path.name).write_text(text, encoding="utf-8")
-        (Path(scratch) / path.name).replace(path)
+    write_text(path, "".join(json.dumps(explanation.to_ocsf()) + "\n" for explanation in explanations))

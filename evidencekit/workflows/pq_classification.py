@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +22,8 @@ from evidencekit.classifiers.power_quality.windows import Windows, fast_transien
 from evidencekit.errors import InputError
 from evidencekit.progress import log
 from evidencekit.readers.waveforms import read_recording
+from evidencekit.saving import check_picture
+from evidencekit.workflows.arguments import PathLike, check_range
 
 if TYPE_CHECKING:
     from evidencekit.classifiers import Ensemble
@@ -68,32 +69,31 @@ class Classification:
             members = {name: {"label": label, "confidence": confidence} for name, label, confidence in votes}
             yield dict(zip(columns, values, strict=True)) | {"members": members}
 
-    def plot(self, path: str | os.PathLike[str]) -> None:
+    def plot(self, path: PathLike) -> None:
         """Draw the channels and their events, as .png or .svg."""
         from evidencekit.classifiers.power_quality.plots import plot_events
 
-        _check_plot(Path(path), self.source)
+        check_picture(Path(path))
         plot_events(Path(self.source).name, self.waveforms, self.events, Path(path))
 
 
 def pq_classify(
-    file: str | os.PathLike[str],
+    file: PathLike,
     *,
     rate: float | None = None,
     frequency: float | None = None,
     nominal_peak: float | None = None,
-    ensemble: Ensemble | str | os.PathLike[str] | None = None,
-    plot: str | os.PathLike[str] | None = None,
+    ensemble: Ensemble | PathLike | None = None,
+    plot: PathLike | None = None,
 ) -> Classification:
     """Classify the voltages in a COMTRADE, CSV or NPY file.
 
     `ensemble` is a loaded ensemble or its folder; without one, the shipped ensemble is used.
     """
     for option, value in {"rate": rate, "frequency": frequency, "nominal-peak": nominal_peak}.items():
-        if value is not None and not (math.isfinite(value) and 1e-9 <= value <= 1e12):
-            raise InputError(f"--{option} is {value:g}; give a positive number of an ordinary size.")
+        check_range(option, value, 1e-9, 1e12)
     if plot is not None:
-        _check_plot(Path(plot), file)
+        check_picture(Path(plot))
     waves, peaks = read_per_unit(file, rate=rate, frequency=frequency, nominal_peak=nominal_peak)
     windows = slide(waves)
     if short := int((windows.stop - windows.start <= SAMPLES - PER_CYCLE // 2).sum()):
@@ -123,7 +123,7 @@ def pq_classify(
 
 
 def read_per_unit(
-    file: str | os.PathLike[str],
+    file: PathLike,
     *,
     rate: float | None = None,
     frequency: float | None = None,
@@ -148,11 +148,6 @@ def read_per_unit(
             *(skipped, FEWEST_CYCLES, FEWEST_PER_CYCLE),
         )
     return waves, peaks
-
-
-def _check_plot(path: Path, source: str | os.PathLike[str]) -> None:
-    if path.suffix.lower() not in (".png", ".svg") or path.is_dir() or path.resolve() == Path(source).resolve():
-        raise InputError(f"{path} is not the name of a picture; give --plot one that ends in .png or .svg.")
 
 
 def _rounded(values: np.ndarray, digits: int) -> list[Any]:

@@ -16,7 +16,8 @@ from evidencekit.runs import RunFolder, file_hash, write_json
 from evidencekit.tables.encoder import Encoder
 from evidencekit.tables.splits import TRAIN
 from evidencekit.tables.variations import vary
-from evidencekit.workflows.building import Built, PathLike, stored_rows
+from evidencekit.workflows.arguments import PathLike
+from evidencekit.workflows.building import Built, stored_rows
 
 _MOST_VARIED = 12_000
 

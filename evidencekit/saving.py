@@ -1,0 +1,36 @@
+"""Writing a file that the user names: whole or not at all, and never over something of another kind."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from evidencekit.errors import InputError
+
+PLOT_STYLE: Any = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "font.size": 9}
+"""A dollar sign in a log is not mathematics, and an SVG keeps its text as text."""
+
+
+def check_page(path: Path) -> None:
+    if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):
+        raise InputError(f"{path} exists and is not a page; give --report a file name that ends in .html.")
+
+
+def check_picture(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg") or path.is_dir():
+        raise InputError(f"{path} is not the name of a picture; give one that ends in .png or .svg.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+        yield Path(scratch) / path.name
+        (Path(scratch) / path.name).replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")

@@ -1,0 +1,231 @@
+"""`pq generate`, `pq train` and `pq attack`."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from evidencekit.classifiers.budgets import EPSILON
+from evidencekit.classifiers.framework import require_tensorflow
+from evidencekit.classifiers.power_quality import ensemble as ensembles
+from evidencekit.classifiers.power_quality import labelled
+from evidencekit.classifiers.power_quality.ensemble import Contents, Ensemble, load_ensemble, read_contents
+from evidencekit.classifiers.power_quality.recipe import ABLATIONS, MEMBERS, RECIPES, Recipe
+from evidencekit.classifiers.power_quality.signals import Signals, generate
+from evidencekit.classifiers.power_quality.window import FREQUENCY, SAMPLES
+from evidencekit.errors import InputError
+from evidencekit.progress import log
+from evidencekit.runs import REPORT, RunFolder, file_hash, write_json
+from evidencekit.saving import check_page, replacing, write_text
+from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_range, check_seed
+
+if TYPE_CHECKING:
+    from evidencekit.classifiers.power_quality.audit import Audit
+
+_MOST_PER_CLASS = 20_000
+_SIGNALS, _CHECKPOINTS = "signals.safetensors", ".checkpoints"
+_FINGERPRINTED, _MOST_REPEATS = 1700, 10
+
+
+def pq_generate(
+    out: PathLike | None = None, *, per_class: int = 100, seed: int = 0, field: float = 0.0, overwrite: bool = False
+) -> Signals:
+    """Simulated signals of each class. `out` ends in .npz, .csv, .mat, or .npy with the labels in NAME-labels.npy."""
+    check_seed(seed)
+    check_range("per-class", per_class, 1, _MOST_PER_CLASS)
+    check_range("field", field, 0, 1)
+    if out is None:
+        return generate(per_class, seed, field)
+    path, kind = Path(out), Path(out).suffix
+    if kind not in (".npz", ".npy", ".csv", ".mat"):
+        raise InputError(f"Signals cannot be saved as {path}; give --out a name that ends in .npz, .npy, .csv or .mat.")
+    beside = path.with_stem(f"{path.stem}-labels")
+    if not overwrite and (taken := [file for file in [path, *[beside] * (kind == ".npy")] if file.exists()]):
+        raise InputError(f"{taken[0]} exists; give --out another name, or add --overwrite to replace it.")
+    signals = generate(per_class, seed, field)
+    x, labels = signals.x, np.array(signals.classes)[signals.y]
+    with replacing(path) as scratch:
+        if kind == ".csv":
+            table = pl.DataFrame(x, [f"sample_{at}" for at in range(SAMPLES)], orient="row")
+            table.insert_column(0, pl.Series("label", labels)).write_csv(scratch, float_precision=6)
+        elif kind == ".mat":
+            from scipy.io import savemat
+
+            savemat(scratch, {"signals": x, "labels": labels})
+        elif kind == ".npz":
+            np.savez(scratch, signals=x, labels=labels)
+        else:
+            np.save(scratch, x)
+            np.save(beside, labels)
+    return signals
+
+
+def pq_train(
+    out: PathLike,
+    data: Paths = (),
+    *,
+    label: str | None = None,
+    labels: PathLike | None = None,
+    rate: float | None = None,
+    frequency: float = FREQUENCY,
+    nominal_peak: float | None = None,
+    members: str | Sequence[str] = (),
+    size: str = "compact",
+    per_class: int | None = None,
+    epochs: int | None = None,
+    plain_epochs: int | None = None,
+    epsilon: float = EPSILON,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Ensemble:
+    """Train each member plainly, then adversarially, and take its fingerprints. Without `data`, signals are simulated.
+
+    If it is interrupted, the same call goes on from the last whole epoch.
+    """
+    folder, files, names = RunFolder(Path(out)), as_paths(data), _members(members)
+    check_seed(seed)
+    _check_signal_options(files, label=label, labels=labels, rate=rate, nominal_peak=nominal_peak)
+    check_range("frequency", frequency, 1, 1000)
+    check_range("epsilon", epsilon, 1e-4, 1)
+    for option, count in {"per-class": per_class, "epochs": epochs, "plain-epochs": plain_epochs}.items():
+        check_range(option, count, 1, _MOST_PER_CLASS)
+    if size not in RECIPES:
+        raise InputError(f"There is no size {size!r}; choose {' or '.join(RECIPES)}.")
+    if files and per_class:
+        raise InputError("--per-class is for simulated signals; give it or files, not both.")
+    require_tensorflow()
+    hashes = [[file.name, file_hash(file)] for file in [*files, *as_paths(labels or ())]]
+    inputs = {"data": hashes, "reading options": [label, rate, frequency, nominal_peak], "members": names, "size": size}
+    inputs |= {"signals": per_class, "epochs": [plain_epochs, epochs], "epsilon": epsilon, "seed": seed}
+
+    def train(scratch: Path) -> None:
+        recipe = RECIPES[size]
+        if files:
+            read = labelled.read_signals(files, label, labels, rate, frequency, nominal_peak)
+            splits = labelled.split(read, seed)
+        else:
+            splits = labelled.simulated_splits(per_class or recipe.per_class, seed)
+        # Few signals get more epochs, up to the steps that the simulated ones would.
+        repeats = int(np.clip(17 * recipe.per_class / len(splits.train), 1, _MOST_REPEATS)) if files else 1
+        recipe = replace(
+            recipe,
+            plain=replace(recipe.plain, epochs=plain_epochs or repeats * recipe.plain.epochs),
+            adversarial=replace(
+                recipe.adversarial, epochs=epochs or repeats * recipe.adversarial.epochs, epsilon=epsilon
+            ),
+        )
+        contents = Contents(tuple(names), splits.train.classes, size, epsilon, seed, simulated=not files)
+        # Another recipe must never take up these checkpoints.
+        checkpoints = (
+            folder.path / _CHECKPOINTS / sha256(json.dumps([inputs, asdict(recipe)]).encode()).hexdigest()[:16]
+        )
+        _train_members(contents, recipe, splits.train, checkpoints, scratch)
+        splits.save(scratch / _SIGNALS)
+        write_json(scratch / "ensemble.json", contents)
+
+    def take_fingerprints(scratch: Path) -> None:
+        from evidencekit.classifiers.power_quality.audit import as_samples
+        from evidencekit.classifiers.robustness import fingerprints_of
+
+        splits, found = labelled.load_splits(folder.path / _SIGNALS, ensemble.classes), []
+        known, samples = as_samples(splits.train), as_samples(splits.validation.take(slice(_FINGERPRINTED)))
+        for name, model in ensemble.members.items():
+            log.info("Taking the fingerprints of %s on %s validation signals", name, f"{len(samples.y):,}")
+            found += fingerprints_of(name, model, known, samples, ensemble.classes, epsilon, seed)
+        write_json(scratch / "fingerprints.json", found)
+
+    folder.ensure("ensemble", inputs, train, overwrite)
+    shutil.rmtree(folder.path / _CHECKPOINTS, ignore_errors=True)
+    ensemble = load_ensemble(folder.path)
+    folder.ensure("fingerprints", {}, take_fingerprints)
+    return ensemble
+
+
+def _members(members: str | Sequence[str]) -> list[str]:
+    names = list(dict.fromkeys([members] if isinstance(members, str) else members or MEMBERS))
+    if unknown := [name for name in names if name not in MEMBERS + ABLATIONS]:
+        raise InputError(f"There is no model {unknown[0]!r}; choose from {', '.join(MEMBERS + ABLATIONS)}.")
+    return names
+
+
+def _check_signal_options(files: Sequence[Path], **options: object) -> None:
+    for name, value in options.items():
+        if value is not None and not files:
+            raise InputError(f"--{name.replace('_', '-')} describes files of signals; give those, or leave it out.")
+        if isinstance(value, int | float):
+            check_range(name.replace("_", "-"), value, 1e-9, 1e12)
+
+
+def _train_members(contents: Contents, recipe: Recipe, signals: Signals, checkpoints: Path, scratch: Path) -> None:
+    from evidencekit.classifiers.power_quality.audit import as_samples
+    from evidencekit.classifiers.power_quality.models import build_model
+    from evidencekit.classifiers.training import train
+
+    samples = as_samples(signals)
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    for name in contents.members:
+        # Members that saw the same batches in the same order would be more alike.
+        seed = (contents.seed + (MEMBERS + ABLATIONS).index(name)) % 2**31
+        model = build_model(name, contents.size, len(contents.classes), seed)
+        for kept, phase in ((ensembles.PLAIN, recipe.plain), (ensembles.ROBUST, recipe.adversarial)):
+            log.info("Training %s on %s signals%s", name, f"{len(signals):,}", ", under attack" * bool(phase.epsilon))
+            train(model, samples.x, samples.y, samples.scale, phase, seed, checkpoints / f"{kept}-{name}.safetensors")
+            (scratch / kept).mkdir(exist_ok=True)
+            model.save(scratch / kept / f"{name}.keras")
+
+
+def pq_attack(
+    run: PathLike | None = None,
+    data: Paths = (),
+    *,
+    label: str | None = None,
+    labels: PathLike | None = None,
+    rate: float | None = None,
+    frequency: float = FREQUENCY,
+    nominal_peak: float | None = None,
+    signals: int = 1700,
+    epsilon: float = EPSILON,
+    restarts: int = 1,
+    seed: int = 0,
+    report: PathLike | None = None,
+) -> Audit:
+    """Attack the ensemble in `run`, or else the shipped one, on up to `signals` of its test split or of `data`.
+
+    The page goes to `report`, which is by default RUN/report.html for a run's own test split.
+    """
+    files, path = as_paths(data), ensembles.SHIPPED if run is None else Path(run)
+    check_seed(seed)
+    _check_signal_options(files, label=label, labels=labels, rate=rate, nominal_peak=nominal_peak)
+    check_range("frequency", frequency, 1, 1000)
+    check_range("epsilon", epsilon, 1e-4, 1)
+    check_range("signals", signals, 1, 10**6)
+    check_range("restarts", restarts, 1, 100)
+    contents, page = read_contents(path), Path(report) if report else None if run is None or files else path / REPORT
+    if page:
+        check_page(page)
+    if run is None:
+        splits = labelled.simulated_splits(labelled.HELD_OUT, contents.seed)
+    else:
+        splits = labelled.load_splits(path / _SIGNALS, contents.classes)
+    test = splits.test
+    if files:
+        test = labelled.read_signals(files, label, labels, rate, frequency, nominal_peak)
+        test = test.in_classes(contents.classes).take(np.random.default_rng(seed).permutation(len(test)))
+    after, before = load_ensemble(run), None if run is None else load_ensemble(run, plain=True)
+    from evidencekit.classifiers.power_quality.audit import audit
+    from evidencekit.classifiers.power_quality.report import render_audit
+
+    test, simulated = test.take(slice(signals)), contents.simulated and not files
+    found = audit(after, before, splits.train, test, simulated=simulated, epsilon=epsilon, restarts=restarts, seed=seed)
+    if page:
+        write_text(page, render_audit(found))
+        log.info("Wrote %s.", page)
+    return found

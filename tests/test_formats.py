@@ -1,0 +1,41 @@
+"""Run folders that a release stored still open whole.
+
+format-1.zip holds a run with labels and one without, their tiny base model, and their verdicts on new.csv.
+Commit 7ac47e6 made them.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import evidencekit
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("verdicts.json").read_text())
+
+
+def test_a_tuned_run_of_format_1(stored):
+    before = {file: file.read_bytes() for file in Path("labelled").rglob("*") if file.is_file()}
+    detector = evidencekit.Detector("labelled", model="model")
+    verdicts = evidencekit.predict(detector, "new.csv")
+    assert [[v.label, pytest.approx(v.confidence, abs=1e-3)] for v in verdicts] == stored["labelled"]
+    assert evidencekit.evaluate(detector).macro_f1 > 0.9
+    explanations = evidencekit.explain(detector, "new.csv", report="page.html")
+    assert {one.verdict.label for one in explanations} == {"flood", "spoof"}
+    assert all(one.path_agrees and one.layers.any() for one in explanations)
+    assert all(file.read_bytes() == content for file, content in before.items())
+
+
+def test_a_baseline_run_of_format_1(stored):
+    verdicts = evidencekit.predict("unlabelled", "new.csv")
+    assert [v.label == "anomaly" for v in verdicts] == (pl.read_csv("new.csv")["label"] != "normal").to_list()
+    pairs = zip(verdicts, stored["unlabelled"], strict=True)
+    assert all(v.probabilities[label] == pytest.approx(share, abs=0.01) for v, (label, share) in pairs)
+    assert evidencekit.explain("unlabelled", "new.csv")[0].text.startswith("Anomaly")
