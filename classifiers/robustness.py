@@ -8,11 +8,13 @@ import numpy as np
 
 from . import attacks
 from .attacks.graphs import BATCH_SIZE, batched
-from .attacks.losses import LOSSES, logits_of
+from .attacks.losses import logits_of
 from .budgets import CURVE, L2_BUDGETS, UNIVERSAL
 from .fingerprints import Fingerprint, fingerprint
 
 _FINGERPRINTED_L2 = 0.02
+_RIVALS = 6
+_STEPS = {"cross_entropy": 40, "margin": 200}
 
 
 @dataclass(frozen=True)
@@ -68,11 +70,12 @@ def survivors(
 ) -> np.ndarray:
     """Which of the samples that have `held` so far also hold against more runs of PGD, on both losses, and BIM.
 
-    BIM aims at each sample's two likeliest wrong classes in turn.
+    BIM aims at each sample's likeliest wrong classes in turn.
     """
-    held, rivals = held.copy(), likeliest_rivals(model, samples.x, samples.y, 2)
+    held, rivals = held.copy(), likeliest_rivals(model, samples.x, samples.y, _RIVALS)
     runs = [(partial(attacks.targeted_bim), rival) for rival in rivals.T]
-    runs += [(partial(attacks.pgd, restarts=restarts, loss=loss, seed=seed + 1), samples.y) for loss in LOSSES]
+    for loss, steps in _STEPS.items():
+        runs.append((partial(attacks.pgd, steps=steps, restarts=restarts, loss=loss, seed=seed + 1), samples.y))
     for attack, aim in runs:
         if held.any():
             left = samples.take(held)

@@ -1,5 +1,6 @@
 """Writing a file that the user names: whole or not at all, and never over something of another kind."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,13 @@ PLOT_STYLE: Any = {"text.parse_math": False, "text.usetex": False, "svg.fonttype
 """A dollar sign in a log is not mathematics, and an SVG keeps its text as text."""
 
 
+def is_writable(path: Path) -> bool:
+    return os.access(next(folder for folder in path.absolute().parents if folder.exists()), os.W_OK)
+
+
 def check_page(path: Path) -> None:
+    if not is_writable(path):
+        raise InputError(f"{path} cannot be written; give --report a file in another folder.")
     if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):
         raise InputError(f"{path} exists and is not a page; give --report a file name that ends in .html.")
 

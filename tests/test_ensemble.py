@@ -124,6 +124,7 @@ def test_own_signals_to_an_ensemble_a_report_and_labels_through_the_commands(tmp
         (lambda: evidencekit.pq_train(run, members="tcn"), "differs in its data and members"),
         (lambda: evidencekit.pq_train(tmp_path / "other", members="resnet"), "no model 'resnet'"),
         (lambda: evidencekit.pq_attack(run, report=tmp_path / "own.npz"), "is not a page"),
+        (lambda: evidencekit.pq_attack(run, tmp_path / "own.npz"), "trained on these"),
         (lambda: evidencekit.predict(run, tmp_path / "own.npz"), "power-quality ensemble"),
         (lambda: load_ensemble(tmp_path), "no trained ensemble"),
     ):

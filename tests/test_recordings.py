@@ -90,6 +90,33 @@ def test_generated_rows_pass_through_and_right_opinions_stand(npy):
     assert np.allclose(in_volts.nominal_peaks, 325, rtol=0.01)
 
 
+@pytest.mark.parametrize(
+    ("change", "opinion", "label"),
+    [
+        (lambda x, t: 0.905 * x, "sag", "normal"),
+        (lambda x, t: 1.095 * x, "swell", "normal"),
+        (lambda x, t: x + 0.05 * wave(t, hertz=250) + 0.04 * wave(t, hertz=350), "harmonics", "normal"),
+        (lambda x, t: x + 0.035 * wave(t, hertz=550) + 0.03 * wave(t, hertz=650), "notch_spike", "normal"),
+        (lambda x, t: x + 0.09 * wave(t, hertz=550) + 0.07 * wave(t, hertz=650), "notch_spike", "harmonics"),
+        (lambda x, t: x + 0.8 * (t == t[3]), "impulsive_transient", "impulsive_transient"),
+        (lambda x, t: x + 3 * (np.abs(t - 0.103) < 0.001), "impulsive_transient", "impulsive_transient"),
+        *((lambda x, t, p=p: x * (1 + 0.15 * wave(t, hertz=5, phase=p / 8)), "flicker", "flicker") for p in range(8)),
+    ],
+)
+def test_opinions_at_the_edges_of_their_classes(npy, change, opinion, label):
+    t = clock(0.2)
+    assert pq_classify(npy(change(wave(t), t)), rate=3200, nominal_peak=1, ensemble=Says(opinion)).labels == [label]
+
+
+@pytest.mark.parametrize(("at", "events"), [(0.4, ["sag"]), (0.8, ["sag", "impulsive_transient"])])
+def test_a_faults_jolt_on_a_healthy_phase_is_no_event_of_its_own(csv, at, events):
+    t = clock()
+    file = csv(t, {"Va": wave(t, 0.5), "Vb": wave(t, phase=0.43) + 0.4 * np.isclose(t, at)})
+    opinions = np.full((2, 9), "normal", object)
+    opinions[0, 3:5], opinions[1, round(at * 10) - 1] = "sag", "impulsive_transient"
+    assert [event.label for event in pq_classify(file, ensemble=Says(opinions.ravel())).events] == events
+
+
 def test_a_lone_generated_signal_is_never_refused(npy):
     for signal in generate(4, seed=5).x:
         assert np.array_equal(read_per_unit(npy(signal), nominal_peak=1)[0].values[0], signal)
@@ -278,3 +305,9 @@ def test_shipped_ensemble_finds_a_fault_on_three_phases(csv, shipped):
 def test_shipped_ensemble_labels_generated_rows(npy, shipped):
     signals = generate(10, seed=4)
     assert np.mean(pq_classify(npy(signals.x), ensemble=shipped).labels == np.array(CLASSES)[signals.y]) > 0.93
+
+
+@pytest.mark.parametrize("decibels", [20, 26])
+def test_shipped_ensemble_raises_no_event_on_noise(npy, decibels):
+    noise = np.random.default_rng(0).normal(0, 0.707 * 10 ** (-decibels / 20), 6400)
+    assert not pq_classify(npy(wave(clock(2)) + noise), rate=3200).events

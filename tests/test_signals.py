@@ -118,6 +118,7 @@ def test_what_would_train_wrongly_is_refused_with_its_cause(tmp_path):
         (325 * signals.x, {}, "--nominal-peak"),
         (signals.x[:, :500], {}, "give their --rate"),
         (signals.x, {"rate": 6400}, "last 5 cycles"),
+        (np.repeat(signals.x[:, :320], 2, axis=1), {}, "about 5 cycles"),
         (signals.x[:-1], {}, "a label for each of the 33"),
         (np.where(signals.x > 1.5, np.nan, signals.x), {}, "blank or infinite"),
         (signals.x, {"labels": None}, "has no labels"),
@@ -126,7 +127,7 @@ def test_what_would_train_wrongly_is_refused_with_its_cause(tmp_path):
         np.save(tmp_path / "x.npy", x)
         with pytest.raises(InputError, match=cause):
             read(tmp_path / "x.npy", **{"labels": tmp_path / "y.npy"} | options)
-    with pytest.raises(InputError, match="'normal' has 2 distinct"):
+    with pytest.raises(InputError, match="'normal' has 2 signals"):
         split(signals, 0)
 
 
@@ -135,3 +136,39 @@ def test_splits_are_stratified_and_share_no_signal():
     parts = vars(split(Signals(np.tile(signals.x, (2, 1)), np.tile(signals.y, 2)), 0)).values()
     assert [set(np.bincount(part.y)) for part in parts] == [{14}, {3}, {3}]
     assert len({row.tobytes() for part in parts for row in part.x}) == 340
+
+
+@pytest.mark.parametrize(
+    ("lines", "classes"),
+    [
+        (["label,snr", *(f"{y},{snr}" for y, snr in zip("abc" * 2, (20, 30) * 3, strict=True))], "abc"),
+        (["1,0,0", "0,1,0", "0,0,1"] * 2, ("0", "1", "2")),
+        ([f"{y:.18e}" for y in (0, 1, 10) * 2], ("0", "1", "10")),
+        (["0", "1", "-1"] * 2, ("0", "1", "-1")),
+    ],
+)
+def test_a_file_of_labels_in_any_usual_form(tmp_path, lines, classes):
+    np.save(tmp_path / "x.npy", generate(1).x[:6])
+    (tmp_path / "y.csv").write_text("\n".join(lines))
+    found = read(tmp_path / "x.npy", labels=tmp_path / "y.csv")
+    assert found.classes == tuple(classes) and found.y.tolist() == [0, 1, 2] * 2
+
+
+def test_matlab_cells_structs_and_legends(tmp_path):
+    signals, file = generate(2), tmp_path / "x.mat"
+    cells, names = np.empty(len(signals), object), np.array(CLASSES, object)
+    cells[:] = list(signals.x)
+    records = np.rec.fromarrays([cells, names[signals.y]], names="wave,kind")
+    for content in (
+        {"XTrain": cells, "YTrain": names[signals.y]},
+        {"data": {"waves": signals.x, "y": signals.y + 1, "classNames": names}},
+        {"data": records},
+    ):
+        savemat(file, content)
+        assert_same(read(file), signals)
+
+
+def test_a_class_of_one_repeated_signal_is_kept():
+    signals = generate(20)
+    signals.x[signals.y == 0] = signals.x[0]
+    assert np.bincount(split(signals, 0).train.y)[0] == 14

@@ -15,6 +15,7 @@ from .window import EFFECTS, PER_CYCLE, SAMPLES
 from .windows import Windows
 
 _HYSTERESIS = 0.02
+_TRANSIENTS = ("impulsive_transient", "oscillatory_transient")
 _STEPS = [name for name, effects in EFFECTS.items() if {"sag", "swell", "interruption"}.intersection(effects)]
 
 
@@ -64,13 +65,20 @@ def find_events(
             taken[first:last] = True
             spans.append(_Span(channel, start, stop, _label(effect, labels[among], reasons[among]), among))
 
+    edges = np.sort([] if waves.separate else [edge for span in spans for edge in (span.start, span.stop)])
     breaks = (opens[1:] > closes[:-1]) | (labels[1:] != labels[:-1]) | (taken[1:] != taken[:-1])
     for among in np.split(np.arange(len(labels)), np.flatnonzero(breaks) + 1):
-        if not taken[first := among[0]]:
-            spans.append(
-                _Span(windows.channel[first], windows.start[first], windows.stop[among[-1]], labels[first], among)
-            )
+        first, last = among[0], among[-1]
+        span = _Span(windows.channel[first], windows.start[first], windows.stop[last], labels[first], among)
+        if not taken[first] and not _is_kick(span, edges):
+            spans.append(span)
     return [_describe(span, waves, rms, measured, labels, reasons) for span in _joined(spans)]
+
+
+def _is_kick(span: _Span, edges: np.ndarray) -> bool:
+    """A fault's start and clearing jolt the healthy phases too, and that is no event of its own."""
+    before, within = np.searchsorted(edges, [span.start - PER_CYCLE // 2, span.stop + PER_CYCLE // 2])
+    return span.label in _TRANSIENTS and len(span.among) <= 3 and bool(within > before)
 
 
 def _excursions(rms: np.ndarray) -> Iterator[tuple[int, int, int, str]]:

@@ -7,17 +7,19 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from evidencekit.errors import InputError
 from evidencekit.progress import log
-from evidencekit.readers import bare_name
+from evidencekit.readers import bare_name, parse_numbers
 from evidencekit.readers.labelled_signals import read_labelled
 from evidencekit.readers.recording import Channel, Recording
 
 from .resampling import resample
 from .signals import Signals, generate
+from .timing import dominant_frequency
 from .window import CLASSES, CYCLES, SAMPLES
 
 FIELD = 0.25
@@ -55,16 +57,24 @@ def simulated_splits(per_class: int, seed: int) -> Splits:
 
 def split(signals: Signals, seed: int) -> Splits:
     """70, 15 and 15% of each class, in random order. A repeated signal counts once, or it could be on two sides."""
-    first = np.unique(signals.x.view(f"V{signals.x[0].nbytes}"), return_index=True)[1]
-    if len(first) < len(signals):
-        log.info("Left out %s signals that repeat others.", f"{len(signals) - len(first):,}")
-    signals = signals.take(np.random.default_rng(seed).permutation(np.sort(first)))
+    kept = np.zeros(len(signals), bool)
+    kept[np.unique(signals.x.view(f"V{signals.x[0].nbytes}"), return_index=True)[1]] = True
+    # Sets made without noise have one normal signal, many times over.
+    alike = np.bincount(signals.y[kept], minlength=len(signals.classes)) < _FEWEST
+    for label in np.unique(signals.y[alike[signals.y] & ~kept]):
+        log.warning(
+            "The signals of %r are nearly all the same, so its held-out figures mean little.", signals.classes[label]
+        )
+    kept |= alike[signals.y]
+    if not kept.all():
+        log.info("Left out %s signals that repeat others.", f"{np.sum(~kept):,}")
+    signals = signals.take(np.random.default_rng(seed).permutation(np.flatnonzero(kept)))
     counts = np.bincount(signals.y, minlength=len(signals.classes))
     if not 2 <= len(counts) <= _MOST_CLASSES:
         raise InputError(f"The signals have {len(counts):,} different labels; it takes from 2 to {_MOST_CLASSES}.")
     if counts.min() < _FEWEST:
         name = signals.classes[counts.argmin()]
-        raise InputError(f"The class {name!r} has {counts.min()} distinct signals; each takes {_FEWEST} or more.")
+        raise InputError(f"The class {name!r} has {counts.min()} signals; each takes {_FEWEST} or more.")
     place = np.empty(len(signals))
     for label, count in enumerate(counts):
         place[signals.y == label] = (np.arange(count) + 0.5) / count
@@ -88,6 +98,12 @@ def read_signals(
         if named is None and len(files) == 1:
             raise InputError(f"{file} has no labels; give --label COLUMN, --labels FILE, or a file for each class.")
         windows.append(_as_windows(str(file), values, rate, frequency))
+        cycles = SAMPLES * dominant_frequency(windows[-1], SAMPLES, np.array([CYCLES / SAMPLES]))
+        if cycles and abs(cycles - CYCLES) > 0.5:
+            raise InputError(
+                f"The signals in {file} hold about {cycles:.0f} cycles; "
+                f"cut them to {CYCLES}, and give their --rate and --frequency."
+            )
         names += named or [re.sub(r"(?i)\.(np[yz]|mat)$", "", bare_name(str(file)))] * len(values)
     x = np.concatenate(windows) / np.float32(nominal_peak or 1)
     if not 0.6 < (level := np.sqrt(2) * np.median(x.std(axis=1))) < 1.35:
@@ -95,10 +111,7 @@ def read_signals(
             f"The signals' usual peak is {level * (nominal_peak or 1):.4g}, which is not 1 pu; "
             "give --nominal-peak the peak of a normal signal."
         )
-    snake = {
-        name: re.sub(r"[\W_]+", "_", re.sub(r"^(\d+)[.,]0+$", r"\1", name.strip().lower())).strip("_") or name
-        for name in set(names)
-    }
+    snake = {name: _class_name(name) for name in set(names)}
     found = set(snake.values())
     classes = (
         *(name for name in CLASSES if name in found),
@@ -106,6 +119,15 @@ def read_signals(
     )
     position = {name: at for at, name in enumerate(classes)}
     return Signals(x, np.array([position[snake[name]] for name in names]), classes)
+
+
+def _class_name(label: str) -> str:
+    """
+    >>> _class_name(" Sag + Harmonics"), _class_name("-1"), _class_name("1.000e+01")
+    ('sag_harmonics', '-1', '10')
+    """
+    (number,) = parse_numbers(pl.Series([label.replace(",", ".")]))
+    return f"{number:.12g}" if number is not None else re.sub(r"[\W_]+", "_", label.lower()).strip("_") or label
 
 
 def _as_windows(source: str, values: np.ndarray, rate: float | None, frequency: float) -> np.ndarray:

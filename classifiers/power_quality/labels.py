@@ -11,10 +11,16 @@ from .windows import Windows
 NORMAL, OTHER = "normal", "other"
 DEAD = "dead line"
 _MARGIN = 0.01
-"""How far short of a bound an event may measure, for noise and for a level that is not quite 1."""
+"""How far short of a bound a step may measure, for noise and for a level that is not quite 1."""
 _RUNNER_UP = 0.1
 _TRANSIENT = 0.1
 _PURE = 0.7
+_SWINGS = 1.45
+"""Flicker of 5 Hz has one period in a window, and travels its range at least so many times."""
+_HEALTHY_THD = 0.078
+"""Just under EN 50160's 8%."""
+_NOISE_PEAK = 6
+"""The peak of a window's Gaussian noise seldom passes so many times its median."""
 _REACH = {"flicker": 0.28, "impulse": 0.35, "notch_spike": 0.2}
 """How far from 1 pu these effects can take a cycle's level on their own."""
 
@@ -34,16 +40,21 @@ def _is_gradual(m: Measurements) -> np.ndarray:
 
 def allowed(m: Measurements, classes: Sequence[str]) -> np.ndarray:
     """(windows, classes): whether the measurements leave each class open. They say nothing of a class not known."""
-    slow = _is_gradual(m) & (m.swings < 1.7)
+    slow = _is_gradual(m) & (m.swings < _SWINGS)
+    margin = _MARGIN * (m.fundamental_max - m.fundamental_min > 0.05)
+    # Beside a step, much of the difference from cycle to cycle is the step's own.
+    stands_out = m.transient > np.maximum(_TRANSIENT / 2, _NOISE_PEAK * m.noise * (m.cycles_out == 0))
+    # Unlike noise, a faint notch comes back each cycle. Unlike a few high harmonics, it has all orders.
+    pulses = ((m.repetition > 4.3) | (m.sharpness > 2 * _NOISE_PEAK * m.noise)) & (m.tonality < 0.8)
     shown = {
-        "sag": (m.fundamental_min < SAG + _MARGIN) & ~slow,
-        "swell": (m.rms_max > SWELL - _MARGIN) & ~slow,
+        "sag": (m.fundamental_min < SAG + margin) & ~slow,
+        "swell": (m.rms_max > SWELL - margin) & ~slow,
         "interruption": m.fundamental_min < INTERRUPTION + _MARGIN,
         "harmonics": m.thd * np.maximum(m.fundamental_max, 1) > 0.05,
         "flicker": (m.unrest > 0.012) & ~slow,
-        "oscillation": m.transient > _TRANSIENT / 2,
-        "impulse": m.transient > _TRANSIENT / 2,
-        "notch_spike": m.sharpness > _TRANSIENT / 2,
+        "oscillation": stands_out,
+        "impulse": stands_out,
+        "notch_spike": (m.sharpness > _TRANSIENT / 2) & pulses,
     }
     open_to = np.ones((len(m.thd), len(classes)), bool)
     for column, name in zip(open_to.T, classes, strict=True):
@@ -52,11 +63,15 @@ def allowed(m: Measurements, classes: Sequence[str]) -> np.ndarray:
         for effect in effects:
             column &= shown[effect]
         if not {"sag", "swell", "interruption"}.intersection(effects):
-            column &= _in_band(m, max([SWELL - 1, *(_REACH.get(effect, 0) for effect in effects)]))
+            # A burst of any height is in the readings of one cycle only.
+            brief = ("impulse" in effects) & (m.cycles_out < 1.2) & (m.transient > 1)
+            column &= brief | _in_band(m, max([SWELL - 1, *(_REACH.get(effect, 0) for effect in effects)]))
         if "interruption" not in effects:  # flicker can take a deep sag lower for a moment
             column &= (m.rms_min > INTERRUPTION - _MARGIN) | ("flicker" in effects and m.swings > 2)
         if name == NORMAL:
             column &= m.thd < 0.1
+        if name == "harmonics":
+            column &= m.thd > _HEALTHY_THD
     return open_to
 
 
@@ -72,7 +87,7 @@ def cut_off(rms: np.ndarray, windows: Windows, purity: np.ndarray) -> np.ndarray
 def misfits(m: Measurements, alone: np.ndarray) -> np.ndarray:
     """Why each window fits no class, or "". `alone` is from `cut_off`."""
     out = m.rms_max < INTERRUPTION
-    flicker = (m.swings >= 1.7) & _in_band(m, _REACH["flicker"])
+    flicker = (m.swings >= _SWINGS) & _in_band(m, _REACH["flicker"])
     reasons = {
         DEAD: out & alone,
         "above any swell": m.fundamental_max > 2,
@@ -94,12 +109,13 @@ def decide(
     """From the ensemble's probabilities, (windows, classes): each label, and the reason where it is not the opinion."""
     names, open_to = np.array(classes, object), allowed(m, classes)
     believed, best = names[opinion.argmax(axis=1)], np.where(open_to, opinion, 0)
-    # IEEE 1159 defines these by RMS alone, so they need no support from the ensemble.
+    steady = m.transient < np.maximum(_TRANSIENT, _NOISE_PEAK * m.noise)
+    # Standards define these by RMS and THD alone, so they need no support from the ensemble.
     defined = {
         "interruption": m.rms_min < INTERRUPTION,
         "sag": (_low(m) < SAG) & (1 - m.rms_min >= m.rms_max - 1),
         "swell": ~_in_band(m) & (m.rms_max > SWELL),
-        NORMAL: allowed(m, [NORMAL])[:, 0] & (m.transient < _TRANSIENT),
+        **{name: allowed(m, [name])[:, 0] & steady for name in ("harmonics", NORMAL)},
     }
     fallback = np.select([rule & (name in classes) for name, rule in defined.items()], list(defined), OTHER)
     supported = best.max(axis=1) >= np.minimum(_RUNNER_UP, opinion.max(axis=1))

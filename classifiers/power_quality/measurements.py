@@ -33,7 +33,10 @@ class Measurements:
     swings: np.ndarray  # how many times over the fundamental travels its range
     wander: np.ndarray  # the interquartile range of a cycle's mean
     transient: np.ndarray  # the largest difference from one cycle before
+    noise: np.ndarray  # the median of those differences
     sharpness: np.ndarray  # the largest second difference
+    repetition: np.ndarray  # the peak of the second difference's mean cycle, in standard errors
+    tonality: np.ndarray  # the share of that cycle's power in its three strongest harmonics
 
 
 def cycle_mean(values: np.ndarray) -> np.ndarray:
@@ -84,8 +87,13 @@ def _measure(windows: np.ndarray) -> Measurements:
     rms, phasors = cycle_rms(windows), cycle_phasor(windows)
     level, frequency = np.abs(phasors), relative_frequency(phasors)
     change, extent = np.abs(level[:, READINGS:] - level[:, :-READINGS]), np.ptp(level, axis=1) + 1e-9
-    later = np.arange(PER_CYCLE * 9 // 8, SAMPLES)
-    earlier = sample_at(windows, later - PER_CYCLE / np.clip(frequency, 0.9, 1.1)[:, None])
+    # The first cycle has none before it, and is compared with the next.
+    at = np.arange(SAMPLES)
+    cycle = PER_CYCLE / np.clip(frequency, 0.9, 1.1)[:, None] * np.where(at < PER_CYCLE * 9 // 8, -1, 1)
+    departures = np.abs(windows - sample_at(windows, at - cycle))
+    bends = np.diff(windows, 2)
+    cycle_bend, error = _mean_cycle(bends, frequency)
+    tones = np.sort(np.abs(fft.rfft(cycle_bend)[:, 2:]) ** 2)
     return Measurements(
         rms_min=rms.min(axis=1),
         rms_max=rms.max(axis=1),
@@ -100,9 +108,20 @@ def _measure(windows: np.ndarray) -> Measurements:
         unrest=np.median(change / (level[:, READINGS:] + 1e-9), axis=1),
         swings=np.abs(np.diff(level[:, :: READINGS // 2])).sum(axis=1) / extent,
         wander=np.ptp(np.quantile(cycle_mean(windows), [0.25, 0.75], axis=1), axis=0),
-        transient=np.abs(windows[:, later] - earlier).max(axis=1),
-        sharpness=np.abs(np.diff(windows, 2)).max(axis=1),
+        transient=departures.max(axis=1),
+        noise=np.median(departures[:, ::3], axis=1),
+        sharpness=np.abs(bends).max(axis=1),
+        repetition=np.abs(cycle_bend).max(axis=1) / (error + 1e-9),
+        tonality=tones[:, -3:].sum(axis=1) / (tones.sum(axis=1) + 1e-18),
     )
+
+
+def _mean_cycle(values: np.ndarray, frequency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each row, with its standard error."""
+    cycles = CYCLES - 1
+    at = np.rint(np.arange(cycles * PER_CYCLE) / np.clip(frequency, 0.91, 1.1)[:, None]).astype(int)
+    folded = np.take_along_axis(values, at, axis=1).reshape(len(values), cycles, PER_CYCLE)
+    return folded.mean(axis=1), np.sqrt(folded.var(axis=1, ddof=1).mean(axis=1) / cycles)
 
 
 def _cycles_out(rms: np.ndarray) -> np.ndarray:

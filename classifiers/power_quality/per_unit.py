@@ -27,7 +27,7 @@ def to_per_unit(
     values = waves.values - offsets[:, None]
     rms = cycle_rms(values)
     own, steady, closing = _own_levels(rms)
-    live = ~faint & _alternates(values, rms, own)
+    live = ~faint & (_alternates(values, rms, own) | _is_cut_wave(waves.values))
     live &= own > 0.05 * np.abs(offsets)  # the ripple on a battery
     if not live.any():
         raise InputError(f"{recording.source} has no live AC voltage in {listed(list(names))}; give AC waveforms.")
@@ -76,6 +76,18 @@ def _alternates(values: np.ndarray, rms: np.ndarray, levels: np.ndarray) -> np.n
     return held > np.minimum(2 * READINGS, 0.1 * on.sum(axis=1))
 
 
+def _is_cut_wave(values: np.ndarray) -> np.ndarray:
+    """A lone window may have no whole cycle outside its event. The crests that are left still keep in step."""
+    if values.shape[1] != SAMPLES:
+        return np.zeros(len(values), bool)
+    crests = np.sign(values) * (np.abs(values) > 0.6 * np.abs(values).max(axis=1, keepdims=True))
+    in_step, count = (
+        np.abs(crests @ np.exp(2j * np.pi * CYCLES * np.arange(SAMPLES) / SAMPLES)),
+        np.abs(crests).sum(axis=1),
+    )
+    return (count >= 12) & (in_step > 0.7 * count)
+
+
 def _own_levels(rms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each channel's level before any event, whether that was steady, and its last level."""
     held = np.fmax.reduce(np.minimum(rms[:, READINGS:], rms[:, :-READINGS]), axis=1, initial=0)
@@ -111,7 +123,8 @@ def _shared(recording: Recording, values: np.ndarray, own: np.ndarray, closing: 
         return None
     # Signals that were each divided by their own deviation or peak have no level in common.
     sizes = np.nanstd(values, axis=1), np.nanmax(np.abs(values), axis=1)
-    if len(values) > 3 and np.ptp(own) > 0.1 * own.max() and any(np.ptp(size) < 1e-5 * size.max() for size in sizes):
+    if len(values) > 3 and np.ptp(own) > 0.1 * own.max() and any(np.ptp(size) < 3e-3 * size.max() for size in sizes):
+        log.info("Each signal seems divided by its own size, so a sag or swell at its start may read as the other.")
         return None
     if np.mean(_about(own, 1) | _about(closing, 1)) >= 0.5 or (units == {"pu"} and own.max() < SAG):
         log.info("The values are taken as per-unit already; give --nominal-peak if they are not.")

@@ -25,6 +25,7 @@ class Waveforms:
     times: np.ndarray
     values: np.ndarray  # float32 (channels, samples)
     removed: np.ndarray  # (2, channels, samples): the lowest and highest of what was too fast to keep, by sample
+    separate: bool  # each channel is a signal of its own
 
     @property
     def rate(self) -> float:
@@ -52,7 +53,7 @@ def resample(recording: Recording, times: np.ndarray, frequency: float) -> Wavef
                     removed[:, rows, into] = too_fast
     if np.isnan(values).all():
         raise too_little(recording.source, times, frequency)
-    return Waveforms(recording.channels, frequency, grid, values, removed)
+    return Waveforms(recording.channels, frequency, grid, values, removed, recording.separate)
 
 
 def _by_missing(samples: np.ndarray) -> list[tuple[list[int], np.ndarray]]:

@@ -40,7 +40,9 @@ def sample_times(recording: Recording, rate: float | None, frequency: float | No
     if rate is None and recording.times is not None:
         return recording.times
     if rate is None:
-        if not _near(_dominant(recording.values, SAMPLES, np.array([1 / PER_CYCLE])), 1 / PER_CYCLE, 0.03):
+        measured = dominant_frequency(recording.values, SAMPLES, np.array([1 / PER_CYCLE]))
+        # An interruption may leave too few cycles to count, and then the length of one window has to do.
+        if not (_near(measured, 1 / PER_CYCLE, 0.03) if measured else recording.values.shape[1] == SAMPLES):
             raise InputError(f"{recording.source} does not say when it was sampled; give --rate, in samples a second.")
         rate = PER_CYCLE * (frequency or FREQUENCY)
         log.info("With no --rate, and %d samples in a cycle, the rate is taken as %g a second.", PER_CYCLE, rate)
@@ -55,7 +57,7 @@ def line_frequency(recording: Recording, live: np.ndarray, times: np.ndarray, gi
     for part in parts[:20]:
         rate = 1 / np.median(np.diff(times[part][:100]))
         likely = np.array([expected or _MAINS[0], *_MAINS]) / rate
-        if measured := rate * _dominant(recording.values[live, part], round(_OPENING_SECONDS * rate), likely):
+        if measured := rate * dominant_frequency(recording.values[live, part], round(_OPENING_SECONDS * rate), likely):
             break
     else:
         # An interruption may leave too few cycles to count. Whether those are a wave at all is judged later.
@@ -95,7 +97,7 @@ def _near(value: float, target: float, tolerance: float = _TOLERANCE) -> bool:
     return abs(value / target - 1) <= tolerance
 
 
-def _dominant(values: np.ndarray, length: int, likely: np.ndarray) -> float:
+def dominant_frequency(values: np.ndarray, length: int, likely: np.ndarray) -> float:
     """Cycles a sample, or 0 for no wave. It is read where each voltage first appears, before any ring-down."""
     found = []
     for row in values[:: len(values) // 64 + 1].astype(np.float64):

@@ -24,7 +24,7 @@ UNIT = re.compile(r"(?i)[(\[] *([^()\[\]]{1,12}?) *[)\]]$|[_ /]([kmu\u00b5n]s|[k
 
 def from_array(source: str, values: np.ndarray) -> Recording:
     """A signal a row, unless the waves plainly run down the columns."""
-    if _runs_down(values):
+    if runs_down(values):
         channels = tuple(Channel(f"column {number}") for number in range(1, values.shape[1] + 1))
         separate = values.shape[1] >= FEWEST_IN_A_ROW
         return Recording(source, channels, as_samples(values.T), separate=separate, notes=("Each column is a signal.",))
@@ -43,7 +43,7 @@ def from_grid(grid: Grid, timed: bool) -> Recording:
     numbered = len(samples) >= FEWEST_IN_A_ROW and len({re.sub(r"[0-9]+", "", name) for name in samples}) == 1
     if numbered or (len(samples) >= FEWEST_IN_A_ROW and clock is None):
         rows = without_labels(numbers)
-        if _waviness(rows) > 0.5 and not _runs_down(rows):
+        if _waviness(rows) > 0.5 and not runs_down(rows):
             return from_array(source, rows)
 
     names = [name for name in numbers if name != clock and not _counts_up(numbers[name])]
@@ -113,7 +113,7 @@ def without_labels(numbers: dict[str, np.ndarray]) -> np.ndarray:
     return values[:, first : values.shape[1] - last]
 
 
-def _runs_down(values: np.ndarray) -> bool:
+def runs_down(values: np.ndarray) -> bool:
     if min(values.shape) < FEWEST_IN_A_ROW:
         return values.shape[1] < FEWEST_IN_A_ROW
     down, across = _waviness(values.T), _waviness(values)

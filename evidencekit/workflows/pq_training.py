@@ -24,7 +24,7 @@ from evidencekit.classifiers.power_quality.window import FREQUENCY, SAMPLES
 from evidencekit.errors import InputError
 from evidencekit.progress import log
 from evidencekit.runs import REPORT, RunFolder, file_hash, write_json
-from evidencekit.saving import check_page, replacing, write_text
+from evidencekit.saving import check_page, is_writable, replacing, write_text
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_range, check_seed
 
 if TYPE_CHECKING:
@@ -111,6 +111,8 @@ def pq_train(
         if files:
             read = labelled.read_signals(files, label, labels, rate, frequency, nominal_peak)
             splits = labelled.split(read, seed)
+            if "normal" not in read.classes:
+                log.warning("No class is called normal, so `pq classify` will report every window as an event.")
         else:
             splits = labelled.simulated_splits(per_class or recipe.per_class, seed)
         # Few signals get more epochs, up to the steps that the simulated ones would.
@@ -208,9 +210,11 @@ def pq_attack(
     check_range("epsilon", epsilon, 1e-4, 1)
     check_range("signals", signals, 1, 10**6)
     check_range("restarts", restarts, 1, 100)
-    contents, page = read_contents(path), Path(report) if report else None if run is None or files else path / REPORT
+    contents, page = read_contents(path), None if report is None else Path(report)
     if page:
         check_page(page)
+    elif run is not None and not files and is_writable(path / REPORT):
+        page = path / REPORT
     if run is None:
         splits = labelled.simulated_splits(labelled.HELD_OUT, contents.seed)
     else:
@@ -219,6 +223,9 @@ def pq_attack(
     if files:
         test = labelled.read_signals(files, label, labels, rate, frequency, nominal_peak)
         test = test.in_classes(contents.classes).take(np.random.default_rng(seed).permutation(len(test)))
+        trained = [] if run is None else RunFolder(path).stages()["ensemble"]["inputs"]["data"]
+        if {file_hash(file) for file in files} & {digest for _, digest in trained}:
+            raise InputError(f"{run} was trained on these signals; leave out --data to test on its held-out ones.")
     after, before = load_ensemble(run), None if run is None else load_ensemble(run, plain=True)
     from evidencekit.classifiers.power_quality.audit import audit
     from evidencekit.classifiers.power_quality.report import render_audit
