@@ -116,7 +116,9 @@ def _in_arrays(
             f"In {path}, both {' and '.join([*(wanted or fitting)][:2])} could be the labels; name one with --label."
         )
     named = fitting[(wanted or list(fitting))[0]] if fitting else None
-    legend = next((a for name, a in arrays.items() if _LEGEND.match(name) and a.ndim == 1 and a.dtype.kind == "U"), [])
+    legend: Any = next(
+        (a for name, a in arrays.items() if _LEGEND.match(name) and a.ndim == 1 and a.dtype.kind == "U"), []
+    )
     # The numbers count from 0 or from 1, and only a full set shows which.
     for first in (0, 1):
         if named and set(named) == set(names := {str(at): str(name) for at, name in enumerate(legend, first)}):
