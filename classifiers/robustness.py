@@ -47,11 +47,11 @@ def logits(model: keras.Model, x: np.ndarray) -> np.ndarray:
     return batched(logits_of, model, BATCH_SIZE, x)
 
 
-def likeliest_rivals(model: keras.Model, x: np.ndarray, y: np.ndarray, most: int) -> np.ndarray:
+def _likeliest_rivals(model: keras.Model, samples: Samples) -> np.ndarray:
     """Each sample's wrong classes, the likeliest first."""
-    scores = logits(model, x)
-    scores[np.arange(len(scores)), y] = -np.inf
-    return np.argsort(-scores, axis=1)[:, : min(most, scores.shape[1] - 1)]
+    scores = logits(model, samples.x)
+    scores[np.arange(len(scores)), samples.y] = -np.inf
+    return np.argsort(-scores, axis=1)[:, : min(_RIVALS, scores.shape[1] - 1)]
 
 
 def _universal(model: keras.Model, known: Samples, samples: Samples, seed: int) -> attacks.Attacked:
@@ -72,7 +72,7 @@ def survivors(
 
     BIM aims at each sample's likeliest wrong classes in turn.
     """
-    held, rivals = held.copy(), likeliest_rivals(model, samples.x, samples.y, _RIVALS)
+    held, rivals = held.copy(), _likeliest_rivals(model, samples)
     runs = [(partial(attacks.targeted_bim), rival) for rival in rivals.T]
     for loss, steps in _STEPS.items():
         runs.append((partial(attacks.pgd, steps=steps, restarts=restarts, loss=loss, seed=seed + 1), samples.y))

@@ -9,6 +9,7 @@ import tensorflow as tf
 from safetensors.numpy import load_file, save_file
 
 from evidencekit.progress import log
+from evidencekit.saving import replacing
 
 from .attacks import ascend
 from .recipes import Phase
@@ -54,9 +55,8 @@ def train(
             loss, shifted = step(x[clean], y[clean], x[attacked], y[attacked], budgets[attacked], shifts[attacked])
             shifts[attacked] = shifted.numpy()
             losses.append(loss)
-        partial = checkpoint.with_suffix(".partial")
-        save_file({name: np.atleast_1d(v.numpy()) for name, v in variables.items()} | {"shifts": shifts}, partial)
-        partial.replace(checkpoint)
+        with replacing(checkpoint) as scratch:
+            save_file({name: np.atleast_1d(v.numpy()) for name, v in variables.items()} | {"shifts": shifts}, scratch)
         log.info("%s: epoch %d of %d, loss %.3f", model.name, epoch + 1, phase.epochs, np.mean(losses))
 
 

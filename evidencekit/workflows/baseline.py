@@ -122,14 +122,15 @@ class Baseline(Opened):
     def _news(self, axis: Axis, values: pl.Series, encoded: Encoded, index: np.ndarray, rate: float) -> np.ndarray:
         """A number far outside the baseline's range, a level that it lacks, or a blank where it has none."""
         own, column = values[index], axis.feature.columns[0]
+        news = np.zeros(len(index), bool)
         if tails := self.learnt.tails.get(axis.feature.id):
             high, low = (tail.beyond(rate / len(self.learnt.axes)) + 2 * tail.decay for tail in tails)
-            news = ~own.is_between(-low, high)
-        else:
-            news = ~own.is_in(list(axis.rarity)) if axis.rarity else own.is_null() & False
+            news |= ~own.is_between(-low, high).fill_null(True).to_numpy()
+        elif axis.rarity:
+            news |= ~own.is_in(list(axis.rarity)).fill_null(True).to_numpy()
         if column in self.encoder.familiar.never_blank:
-            news = news.fill_null(False) | encoded.rows.values[column][index].is_null()
-        return news.fill_null(False).to_numpy()
+            news |= encoded.rows.values[column][index].is_null().to_numpy()
+        return news
 
     def verdicts(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> list[Verdict]:
         """An anomaly's confidence is the share of held-out baseline rows that lie nearer, and is no probability."""

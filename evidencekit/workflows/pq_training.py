@@ -20,7 +20,7 @@ from evidencekit.classifiers.power_quality import labelled
 from evidencekit.classifiers.power_quality.ensemble import Contents, Ensemble, load_ensemble, read_contents
 from evidencekit.classifiers.power_quality.recipe import ABLATIONS, MEMBERS, RECIPES, Recipe
 from evidencekit.classifiers.power_quality.signals import Signals, generate
-from evidencekit.classifiers.power_quality.window import FREQUENCY, SAMPLES
+from evidencekit.classifiers.power_quality.window import CLASSES, FREQUENCY, SAMPLES
 from evidencekit.errors import InputError
 from evidencekit.progress import log
 from evidencekit.runs import REPORT, RunFolder, file_hash, write_json
@@ -91,10 +91,7 @@ def pq_train(
     If it is interrupted, the same call goes on from the last whole epoch.
     """
     folder, files, names = RunFolder(Path(out)), as_paths(data), _members(members)
-    check_seed(seed)
-    _check_signal_options(files, label=label, labels=labels, rate=rate, nominal_peak=nominal_peak)
-    check_range("frequency", frequency, 1, 1000)
-    check_range("epsilon", epsilon, 1e-4, 1)
+    _check(files, seed, frequency, epsilon, label=label, labels=labels, rate=rate, nominal_peak=nominal_peak)
     for option, count in {"per-class": per_class, "epochs": epochs, "plain-epochs": plain_epochs}.items():
         check_range(option, count, 1, _MOST_PER_CLASS)
     if size not in RECIPES:
@@ -116,7 +113,7 @@ def pq_train(
         else:
             splits = labelled.simulated_splits(per_class or recipe.per_class, seed)
         # Few signals get more epochs, up to the steps that the simulated ones would.
-        repeats = int(np.clip(17 * recipe.per_class / len(splits.train), 1, _MOST_REPEATS)) if files else 1
+        repeats = int(np.clip(len(CLASSES) * recipe.per_class / len(splits.train), 1, _MOST_REPEATS)) if files else 1
         recipe = replace(
             recipe,
             plain=replace(recipe.plain, epochs=plain_epochs or repeats * recipe.plain.epochs),
@@ -158,12 +155,15 @@ def _members(members: str | Sequence[str]) -> list[str]:
     return names
 
 
-def _check_signal_options(files: Sequence[Path], **options: object) -> None:
-    for name, value in options.items():
+def _check(files: Sequence[Path], seed: int, frequency: float, epsilon: float, **of_files: object) -> None:
+    check_seed(seed)
+    for name, value in of_files.items():
         if value is not None and not files:
             raise InputError(f"--{name.replace('_', '-')} describes files of signals; give those, or leave it out.")
         if isinstance(value, int | float):
             check_range(name.replace("_", "-"), value, 1e-9, 1e12)
+    check_range("frequency", frequency, 1, 1000)
+    check_range("epsilon", epsilon, 1e-4, 1)
 
 
 def _train_members(contents: Contents, recipe: Recipe, signals: Signals, checkpoints: Path, scratch: Path) -> None:
@@ -172,7 +172,6 @@ def _train_members(contents: Contents, recipe: Recipe, signals: Signals, checkpo
     from evidencekit.classifiers.training import train
 
     samples = as_samples(signals)
-    checkpoints.mkdir(parents=True, exist_ok=True)
     for name in contents.members:
         # Members that saw the same batches in the same order would be more alike.
         seed = (contents.seed + (MEMBERS + ABLATIONS).index(name)) % 2**31
@@ -204,10 +203,7 @@ def pq_attack(
     The page goes to `report`, which is by default RUN/report.html for a run's own test split.
     """
     files, path = as_paths(data), ensembles.SHIPPED if run is None else Path(run)
-    check_seed(seed)
-    _check_signal_options(files, label=label, labels=labels, rate=rate, nominal_peak=nominal_peak)
-    check_range("frequency", frequency, 1, 1000)
-    check_range("epsilon", epsilon, 1e-4, 1)
+    _check(files, seed, frequency, epsilon, label=label, labels=labels, rate=rate, nominal_peak=nominal_peak)
     check_range("signals", signals, 1, 10**6)
     check_range("restarts", restarts, 1, 100)
     contents, page = read_contents(path), None if report is None else Path(report)
