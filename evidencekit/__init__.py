@@ -8,17 +8,22 @@ from evidencekit.errors import InputError
 if TYPE_CHECKING:
     from evidencekit.workflows.building import build
     from evidencekit.workflows.detector import Detector, predict
+    from evidencekit.workflows.ensemble_building import build_ensemble
+    from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
     from evidencekit.workflows.evaluation import evaluate
     from evidencekit.workflows.explanation import explain
     from evidencekit.workflows.job import demo, find_anomalies, run
     from evidencekit.workflows.pq_classification import pq_classify
+    from evidencekit.workflows.pq_outputs import pq_outputs
     from evidencekit.workflows.pq_training import pq_attack, pq_generate, pq_train
     from evidencekit.workflows.tuning import tune
 
 __all__ = [
     "Detector",
+    "EnsembleReasoner",
     "InputError",
     "build",
+    "build_ensemble",
     "demo",
     "evaluate",
     "explain",
@@ -26,6 +31,7 @@ __all__ = [
     "pq_attack",
     "pq_classify",
     "pq_generate",
+    "pq_outputs",
     "pq_train",
     "predict",
     "run",
@@ -34,7 +40,9 @@ __all__ = [
 
 _WORKFLOWS = {
     "Detector": "detector",
+    "EnsembleReasoner": "ensemble_reasoner",
     "build": "building",
+    "build_ensemble": "ensemble_building",
     "demo": "job",
     "evaluate": "evaluation",
     "explain": "explanation",
@@ -42,6 +50,7 @@ _WORKFLOWS = {
     "pq_attack": "pq_training",
     "pq_classify": "pq_classification",
     "pq_generate": "pq_training",
+    "pq_outputs": "pq_outputs",
     "pq_train": "pq_training",
     "predict": "detector",
     "run": "job",

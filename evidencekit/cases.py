@@ -66,6 +66,8 @@ class Decision:
     name: str
     question: str
     answers: tuple[Answer, ...]
+    terse: bool = False
+    """Whether its report gives only the answer, with no attack and surface that follow from it."""
 
     @property
     def labels(self) -> list[str]:

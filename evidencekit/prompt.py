@@ -46,5 +46,7 @@ def render(decision: Decision, statements: Statements) -> Prompt:
 def report_opening(decision: Decision, answer: Answer) -> str:
     """The answer's code and its report, up to the reasoning. A class that was never trained on has the code `?`."""
     code = CODES[decision.answers.index(answer)] if answer in decision.answers else "?"
+    if decision.terse:
+        return f"{code}\n{decision.name.replace('_', ' ')}: {plain(answer.label)}\nreasoning:"
     attack = "yes" if answer.kind == "attack" else "no"
     return f"{code}\nattack: {attack}\ntype: {plain(answer.label)}\nsurface: {answer.surface}\nreasoning:"

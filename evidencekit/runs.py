@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,8 +32,8 @@ class Stage:
     libraries: tuple[str, ...] = _LIBRARIES
 
 
-_FIRST = {"build", "baseline", "ensemble"}
-"""A run starts from one of these: from labels, from normal rows alone, or from signals."""
+_FIRST = {"build", "baseline", "ensemble", "cases"}
+"""A run starts from one of these: from labels, from normal rows alone, from signals, or from an ensemble's outputs."""
 _OF_SIGNALS = ("evidencekit", "keras", "numpy")
 _FROM_THE_MODEL = ("evaluate", "heads", "explainer")
 STAGES = {
@@ -42,7 +43,13 @@ STAGES = {
         ("tune", "calibrate", *_FROM_THE_MODEL),
         precious=True,
     ),
-    "tune": Stage(("adapter", "tuning.json"), ("calibrate", *_FROM_THE_MODEL), precious=True),
+    "cases": Stage(
+        ("dataset", "outputs.parquet", "questions.json", "knowledge.json", "meters.safetensors"),
+        ("tune", "decisions", "evaluate"),
+        precious=True,
+    ),
+    "decisions": Stage(("decisions",), ("evaluate",)),
+    "tune": Stage(("adapter", "tuning.json"), ("calibrate", "decisions", *_FROM_THE_MODEL), precious=True),
     "calibrate": Stage(("calibration.json",), _FROM_THE_MODEL),
     "evaluate": Stage(("evaluation.json",)),
     "heads": Stage(("heads.safetensors",)),
@@ -78,6 +85,7 @@ def _as_stored(content: dict[str, Any]) -> dict[str, Any]:
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    _unsaved: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def read(self, name: str, kind: type[T]) -> T:
         try:
@@ -126,6 +134,8 @@ class RunFolder:
             )
         if "ensemble" in stages:
             raise InputError(f"{self.path} holds a power-quality ensemble; use it with the `evidencekit pq` commands.")
+        if "cases" in stages:
+            raise InputError(f"{self.path} reasons over an ensemble's outputs; open it with EnsembleReasoner.")
         if "build" not in stages:
             raise InputError(
                 f"{self.path} is not a run folder; make one with `evidencekit run` or `evidencekit build`."
@@ -151,6 +161,24 @@ class RunFolder:
                 (scratch / file).replace(self.path / file)
             libraries = {library: version(library) for library in STAGES[name].libraries}
             self._record(scratch, stages=self.stages() | {name: {"inputs": inputs, "libraries": libraries}})
+
+    def cached(
+        self,
+        stage: str,
+        inputs: dict[str, Any],
+        compute: Callable[[], T],
+        read: Callable[[Path], T],
+        write: Callable[[T, Path], None] = lambda made, path: write_json(path, made),
+    ) -> T:
+        """A stage of one file. A read-only run keeps it in memory."""
+        (file,), key = STAGES[stage].files, f"{stage} {inputs}"
+        if os.access(self.path, os.W_OK):
+            self.ensure(stage, inputs, lambda scratch: write(compute(), scratch / file))
+        elif not self.holds(stage, inputs):
+            if key not in self._unsaved:
+                self._unsaved[key] = compute()
+            return self._unsaved[key]
+        return read(self.path / file)
 
     def holds(self, name: str, inputs: dict[str, Any]) -> bool:
         """Whether `ensure` would have nothing to do."""

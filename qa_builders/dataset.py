@@ -1,11 +1,12 @@
 """Steps 4 to 8 of Algorithm 1: a question and an answer for every labelled row."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from evidencekit.cases import Decision
+from evidencekit.cases import Answer, Decision
 from evidencekit.prompt import render
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.splits import SPLITS, TRAIN
@@ -23,10 +24,12 @@ def class_decision(prepared: Prepared) -> Decision:
     return Decision("class", _QUESTION, answers)
 
 
-def write_dataset(folder: Path, prepared: Prepared, encoder: Encoder, encoded: Encoded, decision: Decision) -> None:
-    """One JSON-lines file for each split. Text is made once for each distinct pattern, not for each row."""
-    rows = pl.DataFrame({"id": prepared.rows.ids(), "answer": prepared.rows.about["label"]})
-    rows = rows.with_columns(pattern=encoded.pattern, side=prepared.split.side).filter(pl.col("side") >= 0)
+def dataset_lines(
+    decision: Decision, encoder: Encoder, encoded: Encoded, side: np.ndarray, answer_of: Callable[[str], Answer]
+) -> pl.DataFrame:
+    """A line for each row in a split, with its `side`. Text is made once for each pattern, not for each row."""
+    rows = pl.DataFrame({"id": encoded.rows.ids(), "answer": encoded.rows.about["label"]})
+    rows = rows.with_columns(pattern=encoded.pattern, side=side).filter(pl.col("side") >= 0)
     said = [encoder.statements(pattern) for pattern in encoded.patterns]
     counts = np.zeros((len(said), len(decision.answers)))
     for pattern, answer, count in rows.filter(side=TRAIN).group_by("pattern", "answer").len().iter_rows():
@@ -36,10 +39,15 @@ def write_dataset(folder: Path, prepared: Prepared, encoder: Encoder, encoded: E
     kinds = rows.select("pattern", "answer").unique()
     texts = kinds.with_columns(
         prompt=pl.Series([render(decision, said[pattern]).text for pattern in kinds["pattern"]]),
-        completion=pl.Series([writer.write(said[p], prepared.spec.answer(answer)) for p, answer in kinds.iter_rows()]),
+        completion=pl.Series([writer.write(said[p], answer_of(answer)) for p, answer in kinds.iter_rows()]),
         statements=pl.Series([list(said[pattern]) for pattern in kinds["pattern"]], dtype=pl.List(pl.String)),
     )
+    cases = rows.join(texts, on=["pattern", "answer"], maintain_order="left")
+    return cases.select("prompt", "completion", "id", "answer", "statements", "side")
+
+
+def write_dataset(folder: Path, lines: pl.DataFrame) -> None:
+    """One JSON-lines file for each split."""
     folder.mkdir()
     for side, name in enumerate(SPLITS):
-        cases = rows.filter(side=side).join(texts, on=["pattern", "answer"], maintain_order="left")
-        cases.select("prompt", "completion", "id", "answer", "statements").write_ndjson(folder / f"{name}.jsonl")
+        lines.filter(side=side).drop("side").write_ndjson(folder / f"{name}.jsonl")

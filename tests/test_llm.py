@@ -17,7 +17,7 @@ from evidencekit.llm.models import check_model
 from evidencekit.llm.optimizer import polar_factor
 from evidencekit.llm.scoring import Reasoner
 from evidencekit.llm.stopping import brier_parts, clearly_worse
-from evidencekit.llm.tuning import Batch, answer_loss, tune_adapter
+from evidencekit.llm.tuning import Batch, Course, answer_loss, tune_adapter
 
 # GPT-NeoX stands for the models that get a padded batch in place of a prefix tree.
 ARCHITECTURES = ["gpt2", "llama", "qwen3", "gemma3_text", "gpt_neox"]
@@ -97,7 +97,9 @@ def test_the_loss_is_on_the_answer_and_its_end_alone(reasoner):
     [prompt] = tokenizer.encode(CASES[:1])
     answer = tokenizer.completion(prompt, REPORT)
     assert tokenizer.base.decode(answer) == REPORT + "<eos>"
-    loss, _ = answer_loss(model, model, tokenizer.codes, Batch(np.zeros(1), [prompt.ids], np.eye(3)[[1]], {0: answer}))
+    loss, _ = answer_loss(
+        model, model, tokenizer.codes, Batch([np.zeros(1)], [prompt.ids], np.eye(3)[[1]], {0: answer})
+    )
     logits = model(torch.tensor([prompt.ids + answer])).logits[0, len(prompt.ids) - 1 : -1]
     each = torch.nn.functional.cross_entropy(logits, torch.tensor(answer), reduction="none")
     assert loss.item() == pytest.approx((each[0] + 0.1 * each[1:].mean()).item(), rel=1e-4)
@@ -124,7 +126,9 @@ def test_tuning_stops_early_and_keeps_the_best_adapter(tiny_model):
     counts = np.array([[0, 9, 0], [0, 0, 9], [9, 0, 0], [9, 0, 0]])
     train, validation = Lessons(CASES, counts, {}), Lessons(CASES, np.roll(counts, 1, axis=1), {})
     untuned = Reasoner.untuned(tiny_model("gpt2"), DECISION)
-    model, stopping = tune_adapter(untuned, train, {}, validation, replace(SMALL, steps=80, reports=0), seed=0)
+    model, stopping = tune_adapter(
+        untuned, [Course(DECISION, train, {}, validation)], replace(SMALL, steps=80, reports=0), seed=0
+    )
     scores = {check["step"]: check["brier"] for check in stopping.history}
     assert stopping.kept_step == max(scores) - 30 < 50
     parts = brier_parts(Reasoner(model, untuned.tokenizer).logits(CASES), validation.counts * train.class_weights())

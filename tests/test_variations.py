@@ -7,7 +7,7 @@ from conftest import SMALL
 from evidencekit.cases import Answer, Decision, Variation
 from evidencekit.llm.lessons import Curriculum, Lessons
 from evidencekit.llm.scoring import Reasoner
-from evidencekit.llm.tuning import tune_adapter
+from evidencekit.llm.tuning import Course, tune_adapter
 from evidencekit.tables.benign import Benign
 from evidencekit.tables.derive import Feature
 from evidencekit.tables.encoder import Encoder
@@ -56,5 +56,5 @@ def test_the_model_learns_a_prompt_that_only_a_variation_has(answer, tiny_model)
     new = ("packets >400", "mode remote")
     untuned = Reasoner.untuned(tiny_model("gpt2"), DECISION)
     variations = {new: Variation(np.eye(2)[answer].tolist(), 1)}
-    model, _ = tune_adapter(untuned, real, variations, real, replace(SMALL, reports=0), seed=0)
+    model, _ = tune_adapter(untuned, [Course(DECISION, real, variations, real)], replace(SMALL, reports=0), seed=0)
     assert Reasoner(model, untuned.tokenizer).logits([*real.statements, new]).argmax(axis=1).tolist() == [0, 1, answer]

@@ -85,7 +85,7 @@ def test_the_budget_is_kept_by_the_run_and_cuts_false_alarms(small, tmp_path):
 
 def test_a_sampled_evaluation_says_so(job, tmp_path):
     detector = evidencekit.Detector(shutil.copytree(job.report.parent, tmp_path / "run"))
-    detector.tuned = replace(detector.tuned, preset=replace(detector.tuned.preset, scored=2))
+    detector.preset = replace(detector.preset, scored=2)
     sampled, full = (evidencekit.evaluate(detector, false_alarm_rate=0.5, full=full) for full in (False, True))
     assert sampled.scored_cases < sampled.cases == full.scored_cases and "weighted sample" in sampled.notes[0]
 

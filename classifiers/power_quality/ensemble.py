@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evidencekit.errors import InputError
-from evidencekit.runs import RunFolder
+from evidencekit.runs import RunFolder, file_hash
 
 from ..framework import require_tensorflow
 from .window import SAMPLES
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from ..fingerprints import Fingerprint
 
 SHIPPED = Path(__file__).parent / "shipped"
-ROBUST, PLAIN = "members", "members-plain"
+ROBUST, PLAIN, SIGNALS = "members", "members-plain", "signals.safetensors"
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,12 @@ def read_contents(path: Path) -> Contents:
     if path != SHIPPED and "ensemble" not in RunFolder(path).stages():
         raise InputError(f"{path} holds no trained ensemble; make one, or finish it, with `evidencekit pq train`.")
     return RunFolder(path).read("ensemble.json", Contents)
+
+
+def identity(path: Path) -> str:
+    """A name for these very weights. A reasoner's verdicts mean nothing on another ensemble's outputs."""
+    hashes = [file_hash(path / ROBUST / f"{name}.keras") for name in read_contents(path).members]
+    return f"pq-{sha256(''.join(hashes).encode()).hexdigest()[:12]}"
 
 
 def load_ensemble(path: str | os.PathLike[str] | None = None, *, plain: bool = False) -> Ensemble:

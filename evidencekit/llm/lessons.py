@@ -31,11 +31,11 @@ class Lessons:
 
     @classmethod
     def read(cls, path: Path, decision: Decision) -> Lessons:
-        schema = pl.Schema({"statements": pl.List(pl.String), "answer": pl.String(), "completion": pl.String()})
-        cases = pl.read_ndjson(path.read_bytes(), schema=schema).lazy()
-        kinds = cases.filter(pl.col("answer").is_in(decision.labels)).group_by(
-            "statements", "answer", maintain_order=True
-        )
+        texts = dict.fromkeys(("answer", "completion", "decision"), pl.String())
+        cases = pl.read_ndjson(path.read_bytes(), schema=pl.Schema({"statements": pl.List(pl.String), **texts})).lazy()
+        # A dataset of one decision does not name it.
+        own = pl.col("answer").is_in(decision.labels), pl.col("decision").fill_null(decision.name) == decision.name
+        kinds = cases.filter(own).group_by("statements", "answer", maintain_order=True)
         found = kinds.agg(pl.col("completion").first(), pl.len()).collect().rows()
         lessons = {said: at for at, said in enumerate(dict.fromkeys(tuple(row[0]) for row in found))}
         counts = np.zeros((len(lessons), len(decision.answers)))

@@ -56,6 +56,11 @@ class Reasoner:
             raise InputError(f"{adapter} is damaged; {fix}.") from error
         return cls(adapted.merge_and_unload().eval(), base.tokenizer)
 
+    def asking(self, decision: Decision) -> Reasoner:
+        """The same model, for another decision."""
+        own = self.tokenizer
+        return Reasoner(self.model, Tokenizer(own.base, own.frame, decision, own.context))
+
     def logits(self, cases: Sequence[Statements]) -> np.ndarray:
         """The logit of each allowed answer, a row for each case. A prompt that repeats is scored once."""
         if len(self._scored) > _REMEMBERED:

@@ -1,6 +1,6 @@
 """LoRA tuning through trl and peft, with loss on the answer only (equations 8 to 11)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +14,7 @@ from transformers import PrinterCallback, set_seed
 from transformers.pytorch_utils import Conv1D
 from trl import SFTConfig, SFTTrainer
 
-from evidencekit.cases import Statements, Variation
+from evidencekit.cases import Decision, Statements, Variation
 from evidencekit.llm.lessons import Curriculum, Lessons
 from evidencekit.llm.optimizer import AdapterMuon
 from evidencekit.llm.packing import Ids, forward, pack
@@ -29,32 +29,57 @@ _REPORT_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
+class Course:
+    """What a model is taught of one decision, which gets `weight` parts of each batch."""
+
+    decision: Decision
+    train: Lessons
+    variations: Mapping[Statements, Variation]
+    validation: Lessons
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
 class Batch:
     """`completions` holds the report's tokens for the cases that carry one, by position in the batch."""
 
-    lessons: np.ndarray
+    lessons: list[np.ndarray]
+    """Those of each course in turn."""
     prompts: list[Ids]
     targets: np.ndarray
     completions: dict[int, Ids]
 
 
 class Batches:
-    """The trainer's collator. It draws from the curriculum, so the trainer's dataset only counts the steps."""
+    """The trainer's collator. It draws from the curricula, so the trainer's dataset only counts the steps."""
 
-    def __init__(self, lessons: Lessons, curriculum: Curriculum, tokenizer: Tokenizer, preset: Preset) -> None:
-        self._lessons, self.curriculum, self._tokenizer, self._preset = lessons, curriculum, tokenizer, preset
+    def __init__(self, courses: Sequence[Course], tokenizers: Sequence[Tokenizer], preset: Preset, seed: int) -> None:
+        self._courses, self._tokenizers, self._preset = courses, tokenizers, preset
+        self._curricula = [Curriculum(course.train, course.variations, preset.varied, seed) for course in courses]
+        # Every decision's codes are the first letters of the same alphabet.
+        self.codes = max((tokenizer.codes for tokenizer in tokenizers), key=len)
 
     def __call__(self, _: object) -> dict[str, Batch]:
-        drawn, rng = self.curriculum.draw(self._preset.batch), self.curriculum.rng
-        prompts = self._tokenizer.encode([self.curriculum.statements[lesson] for lesson in drawn])
-        targets, completions = self.curriculum.targets[drawn], {}
-        # Only a real case has a report.
-        reported = (drawn < len(self._lessons.statements)) & (rng.random(len(drawn)) < self._preset.reports)
-        for at in np.flatnonzero(reported).tolist():
-            odds = targets[at] * (self._lessons.counts[drawn[at]] > 0)
-            answer = int(rng.choice(len(odds), p=odds / odds.sum()))
-            completions[at] = self._tokenizer.completion(prompts[at], self._lessons.completions[drawn[at], answer])
-        return {"batch": Batch(drawn, [prompt.ids for prompt in prompts], targets, completions)}
+        lessons, prompts, targets, completions = [], list[Ids](), [], {}
+        for course, curriculum, tokenizer in zip(self._courses, self._curricula, self._tokenizers, strict=True):
+            size = self._preset.batch * course.weight / sum(other.weight for other in self._courses)
+            drawn, rng = curriculum.draw(max(1, round(size))), curriculum.rng
+            asked = tokenizer.encode([curriculum.statements[lesson] for lesson in drawn])
+            # Only a real case has a report.
+            reported = (drawn < len(course.train.statements)) & (rng.random(len(drawn)) < self._preset.reports)
+            for at in np.flatnonzero(reported).tolist():
+                odds = curriculum.targets[drawn[at]] * (course.train.counts[drawn[at]] > 0)
+                report = course.train.completions[drawn[at], int(rng.choice(len(odds), p=odds / odds.sum()))]
+                completions[len(prompts) + at] = tokenizer.completion(asked[at], report)
+            lessons.append(drawn)
+            prompts += [prompt.ids for prompt in asked]
+            targets.append(np.pad(curriculum.targets[drawn], [(0, 0), (0, len(self.codes) - len(tokenizer.codes))]))
+        return {"batch": Batch(lessons, prompts, np.concatenate(targets), completions)}
+
+    def record(self, batch: Batch, errors: np.ndarray) -> None:
+        parts = np.split(errors, np.cumsum([len(drawn) for drawn in batch.lessons])[:-1])
+        for curriculum, drawn, own in zip(self._curricula, batch.lessons, parts, strict=True):
+            curriculum.record(drawn, own)
 
 
 def answer_loss(model: Any, base: Any, codes: list[int], batch: Batch) -> tuple[torch.Tensor, np.ndarray]:
@@ -79,31 +104,22 @@ def answer_loss(model: Any, base: Any, codes: list[int], batch: Batch) -> tuple[
 
 
 class _VerdictTrainer(SFTTrainer):
-    codes: list[int]
-
     def compute_loss(self, model: Any, inputs: dict[str, Batch], *_: Any, **__: Any) -> torch.Tensor:
         # Dropout is off, since these runs are too short to need it. Checkpointing works only in training mode.
         if not self.args.activation_checkpointing:
             model.eval()
-        loss, errors = answer_loss(model, self.model, self.codes, inputs["batch"])
-        self.data_collator.curriculum.record(inputs["batch"].lessons, errors)
+        loss, errors = answer_loss(model, self.model, self.data_collator.codes, inputs["batch"])
+        self.data_collator.record(inputs["batch"], errors)
         return loss
 
     def _send_telemetry(self) -> None:
         """trl reports each run to the Hub. A security site's tuning is nobody else's business."""
 
 
-def tune_adapter(
-    reasoner: Reasoner,
-    train: Lessons,
-    variations: Mapping[Statements, Variation],
-    validation: Lessons,
-    preset: Preset,
-    seed: int,
-) -> tuple[Any, EarlyStopping]:
+def tune_adapter(reasoner: Reasoner, courses: Sequence[Course], preset: Preset, seed: int) -> tuple[Any, EarlyStopping]:
     """The peft model with the kept adapter, and the validation checks. The reasoner's model is changed in place."""
     set_seed(seed)
-    tokenizer = reasoner.tokenizer
+    tokenizers = [reasoner.asking(course.decision).tokenizer for course in courses]
     if reasoner.model.device.type == "cpu":
         # With a mask of its own and a backward pass, the fused kernel is the slower one on a CPU.
         reasoner.model.set_attn_implementation("eager")
@@ -117,11 +133,16 @@ def tune_adapter(
     )
     model = get_peft_model(reasoner.model, lora)
     # A short run checks fewer prompts, or it would spend as long checking as learning.
-    statements, counts = validation.sample(int(np.clip(preset.steps // 2, *_CHECKED_PROMPTS)), seed)
-    checked, weights = [tokens.ids for tokens in tokenizer.encode(statements)], counts * train.class_weights()
+    most, checked = int(np.clip(preset.steps // 2, *_CHECKED_PROMPTS)) // len(courses), []
+    for course, tokenizer in zip(courses, tokenizers, strict=True):
+        statements, counts = course.validation.sample(most, seed)
+        if statements:
+            prompts = [tokens.ids for tokens in tokenizer.encode(statements)]
+            checked.append((tokenizer.codes, prompts, counts * course.train.class_weights()))
 
     def check() -> np.ndarray:
-        return brier_parts(code_logits(model, tokenizer.codes, checked), weights)
+        parts = [brier_parts(code_logits(model, codes, prompts), weights) for codes, prompts, weights in checked]
+        return np.concatenate(parts) / len(parts)
 
     on_gpu = model.device.type == "cuda"
     optimizer = AdapterMuon((adapter for adapter in model.parameters() if adapter.requires_grad), preset.learning_rate)
@@ -149,13 +170,12 @@ def tune_adapter(
         trainer = _VerdictTrainer(
             model=model,
             args=settings,
-            data_collator=Batches(train, Curriculum(train, variations, preset.varied, seed), tokenizer, preset),
+            data_collator=Batches(courses, tokenizers, preset, seed),
             train_dataset=Dataset.from_dict({"step": range(preset.steps)}),
-            processing_class=tokenizer.base,
+            processing_class=reasoner.tokenizer.base,
             callbacks=[stopping],
             optimizers=(optimizer, None),
         )
-        trainer.codes = tokenizer.codes
         trainer.remove_callback(PrinterCallback)
         # Autocast sets the precision; peft would first copy every layer's input to float32.
         with disable_input_dtype_casting(model, active=settings.bf16):

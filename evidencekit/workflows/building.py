@@ -12,7 +12,7 @@ from evidencekit.cases import Decision
 from evidencekit.errors import InputError
 from evidencekit.presets import Preset, find_preset
 from evidencekit.progress import log
-from evidencekit.qa_builders.dataset import class_decision, write_dataset
+from evidencekit.qa_builders.dataset import class_decision, dataset_lines, write_dataset
 from evidencekit.qa_builders.prepare import prepare
 from evidencekit.qa_builders.summary import Summary, summarise
 from evidencekit.readers import find_files
@@ -88,7 +88,7 @@ def build(
         encoder = fit_encoder(prepared.rows, side == TRAIN, prepared.split.units, prepared.spec, seed)
         encoded, decision = encoder.encode(prepared.rows), class_decision(prepared)
         summary = summarise(prepared, encoder, encoded, chance_auc(encoder, encoded, side, decision, seed))
-        write_dataset(scratch / "dataset", prepared, encoder, encoded, decision)
+        write_dataset(scratch / "dataset", dataset_lines(decision, encoder, encoded, side, prepared.spec.answer))
         (scratch / SPEC).write_text(prepared.spec.to_toml(), encoding="utf-8")
         prepared.rows.to_frame().with_columns(side=pl.Series(side)).write_parquet(scratch / "rows.parquet")
         write_json(scratch / "encoder.json", encoder)

@@ -2,35 +2,31 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from evidencekit.cases import Statements, Verdict
-from evidencekit.llm.calibration import DOUBT, Calibration, decide
-from evidencekit.llm.lessons import inclusion_chances
+from evidencekit.cases import Verdict
+from evidencekit.llm.calibration import DOUBT, Calibration
 from evidencekit.presets import model_name
-from evidencekit.runs import STAGES, RunFolder, write_json
+from evidencekit.runs import RunFolder
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.novelty import Novelty
 from evidencekit.tables.spec import Spec
 from evidencekit.workflows.arguments import PathLike, Paths
 from evidencekit.workflows.baseline import Baseline
 from evidencekit.workflows.building import Built, stored_rows
+from evidencekit.workflows.decider import Decider
 from evidencekit.workflows.opened import Opened
 from evidencekit.workflows.tuning import Tuned
 
 if TYPE_CHECKING:
     from evidencekit.llm.scoring import Reasoner
 
-T = TypeVar("T")
 
-
-class Detector(Opened):
+class Detector(Opened, Decider):
     """Pass one to `predict`, `evaluate` or `explain` in place of a path, and the model is loaded only once.
 
     `model` is where the base model that the run was tuned on is now, if it has moved.
@@ -44,7 +40,7 @@ class Detector(Opened):
         self.calibration, self.decision = folder.read("calibration.json", Calibration), self.built.decision
         self._novelty = folder.read("novelty.json", Novelty)
         self.model = self.tuned.preset.model if model is None else model_name(model)
-        self._unsaved: dict[str, Any] = {}
+        self.preset, self.seed = self.tuned.preset, self.built.seed
 
     @classmethod
     def of(cls, run: PathLike | Detector, model: PathLike | None = None) -> Detector:
@@ -52,49 +48,13 @@ class Detector(Opened):
             return cls(run, model)
         return run if model is None else cls(run.folder.path, model)
 
-    def cached(
-        self,
-        stage: str,
-        inputs: dict[str, Any],
-        compute: Callable[[], T],
-        read: Callable[[Path], T],
-        write: Callable[[T, Path], None] = lambda made, path: write_json(path, made),
-    ) -> T:
-        """A stage of one file. A read-only run keeps it in memory."""
-        (file,), key = STAGES[stage].files, f"{stage} {inputs}"
-        if os.access(self.folder.path, os.W_OK):
-            self.folder.ensure(stage, inputs, lambda scratch: write(compute(), scratch / file))
-        elif not self.folder.holds(stage, inputs):
-            if key not in self._unsaved:
-                self._unsaved[key] = compute()
-            return self._unsaved[key]
-        return read(self.folder.path / file)
-
     @cached_property
     def reasoner(self) -> Reasoner:
-        from evidencekit.llm.scoring import Reasoner
-
-        return Reasoner.tuned(
-            self.model, self.decision, self.tuned.frame, self.folder.path / "adapter", self.tuned.weights
-        )
+        return self.tuned.load(self.folder, self.model, self.decision)
 
     @cached_property
     def stored(self) -> tuple[Encoded, np.ndarray]:
         return stored_rows(self.folder, self.encoder)
-
-    def log_odds(self, cases: Sequence[Statements]) -> np.ndarray:
-        return self.calibration.log_odds(self.reasoner.logits(cases))
-
-    def answer(self, cases: Sequence[Statements], budget: float | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """For each prompt, the calibrated probabilities and the position of the answer given."""
-        probabilities = self.calibration.probabilities(self.reasoner.logits(cases))
-        return probabilities, decide(probabilities, self.decision.attacks, self.calibration.alarm_threshold(budget))
-
-    def judge(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> tuple[np.ndarray, np.ndarray]:
-        """The same for the rows at `index`."""
-        patterns, which = np.unique(encoded.pattern[index], return_inverse=True)
-        probabilities, answers = self.answer([self.encoder.statements(encoded.patterns[at]) for at in patterns], budget)
-        return probabilities[which], answers[which]
 
     def verdicts(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> list[Verdict]:
         probabilities, answers = self.judge(encoded, index, budget)
@@ -114,13 +74,6 @@ class Detector(Opened):
             named = dict(zip(labels, odds, strict=True))
             verdicts.append(Verdict(*place, self.decision.answers[answer], named, tuple(review), self.spec.simulated))
         return verdicts
-
-    def sample(self, encoded: Encoded, index: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """The labelled rows at `index` that read as one of about `most` prompts, and how many each stands for."""
-        _, which, counts = encoded.tally(index, sorted(encoded.rows.about["label"][index].unique()))
-        chance = inclusion_chances(counts, most)
-        kept = (np.random.default_rng(self.built.seed).random(len(chance)) < chance)[which]
-        return index[kept], 1 / chance[which[kept]]
 
 
 def open_run(run: PathLike | Detector, model: PathLike | None) -> Detector | Baseline:

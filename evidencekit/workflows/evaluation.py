@@ -70,7 +70,7 @@ def evaluate(
         return _on_files(detector, paths, budget)
     if full or budget != detector.budget(None):
         return _on_test_split(detector, budget, full)
-    return detector.cached(
+    return detector.folder.cached(
         "evaluate",
         {"false-alarm rate": budget},
         lambda: _on_test_split(detector, budget, full),
@@ -81,7 +81,7 @@ def evaluate(
 def _on_test_split(detector: Detector, budget: float | None, full: bool) -> Evaluation:
     encoded, side = detector.stored
     test = np.flatnonzero(side == TEST)
-    index, weights = detector.sample(encoded, test, len(test) if full else detector.tuned.preset.scored)
+    index, weights = detector.sample(encoded, test, len(test) if full else detector.preset.scored)
     notes = []
     if len(index) < len(test):
         notes.append(f"Estimated from a weighted sample of {len(index):,} cases; `evaluate --full` scores them all.")
@@ -137,7 +137,7 @@ def _evaluate(
     scores = score(truth, answers, np.array([verdict.confidence for verdict in verdicts]))
     log.info("Fitting the boosting baseline")
     stored, side = detector.stored
-    fitted = Baselines(detector.encoder, stored.rows, side == TRAIN, known, detector.built.seed)
+    fitted = Baselines(detector.encoder, stored.rows, side == TRAIN, known, detector.seed)
     odds = {"majority": fitted.majority(index), "boosting": fitted.boosting(encoded.rows, index)}
 
     notes = [*notes, f"Intervals hold 95% of a bootstrap over {'groups' if grouped else 'rows'}."]

@@ -25,7 +25,7 @@ from evidencekit.explainers.surrogate import Heat, Tree, fit_tree
 from evidencekit.progress import log
 from evidencekit.tables.splits import TEST, TRAIN, VALIDATION
 from evidencekit.tables.variations import mix
-from evidencekit.workflows.detector import Detector
+from evidencekit.workflows.decider import Decider
 
 _AT_ONCE = 256
 
@@ -41,89 +41,87 @@ class Explainer:
     heat_fidelity: Fidelity
 
 
-def explainer_of(detector: Detector) -> Explainer:
+def explainer_of(decider: Decider) -> Explainer:
     """It is fitted when first wanted, on the model without a false-alarm budget."""
     # The run's lock does not nest, so the head weights are made before this stage starts.
-    heads = None if detector.folder.holds("explainer", {}) else heads_of(detector)
-    return detector.cached(
+    heads = None if decider.folder.holds("explainer", {}) else heads_of(decider)
+    return decider.folder.cached(
         "explainer",
         {},
-        lambda: _fit(detector, heads or heads_of(detector)),
-        lambda path: detector.folder.read(path.name, Explainer),
+        lambda: _fit(decider, heads or heads_of(decider)),
+        lambda path: decider.folder.read(path.name, Explainer),
     )
 
 
-def heads_of(detector: Detector) -> HeadWeights:
+def heads_of(decider: Decider) -> HeadWeights:
     def fit() -> HeadWeights:
         log.info("Calibrating the heatmaps against ablation")
-        index = sample_prompts(detector, TRAIN, detector.tuned.preset.mapped)[0]
-        cases = detector.encoder.cases(detector.stored[0], index)
-        readings = read_heads(detector.reasoner, [case.statements for case in cases])
-        return fit_heads(cases, readings, detector.reasoner.logits, detector.calibration)
+        index = sample_prompts(decider, TRAIN, decider.preset.mapped)[0]
+        cases = decider.encoder.cases(decider.stored[0], index)
+        readings = read_heads(decider.reasoner, [case.statements for case in cases])
+        return fit_heads(cases, readings, decider.reasoner.logits, decider.calibration)
 
-    return detector.cached("heads", {}, fit, HeadWeights.load, HeadWeights.save)
+    return decider.folder.cached("heads", {}, fit, HeadWeights.load, HeadWeights.save)
 
 
-def sample_prompts(detector: Detector, side: int, most: int) -> tuple[np.ndarray, Judged]:
+def sample_prompts(decider: Decider, side: int, most: int) -> tuple[np.ndarray, Judged]:
     """About `most` distinct prompts of a split: a row that reads as each, and the model's verdicts."""
-    index, patterns, cases = _prompts(detector, side, most)
-    return index, _judged(detector, patterns, cases)
+    index, patterns, cases = _prompts(decider, side, most)
+    return index, _judged(decider, patterns, cases)
 
 
-def _prompts(detector: Detector, side: int, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    encoded, sides = detector.stored
-    index, weights = detector.sample(encoded, np.flatnonzero(sides == side), max(1, most))
+def _prompts(decider: Decider, side: int, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    encoded, sides = decider.stored
+    index, weights = decider.sample(encoded, np.flatnonzero(sides == side), max(1, most))
     patterns, first, which = np.unique(encoded.pattern[index], return_index=True, return_inverse=True)
     return index[first], encoded.patterns[patterns], np.bincount(which, weights)
 
 
-def _judged(detector: Detector, patterns: np.ndarray, cases: np.ndarray) -> Judged:
-    answers = detector.answer([detector.encoder.statements(pattern) for pattern in patterns])[1]
-    return Judged(patterns, np.array(detector.decision.labels)[answers], cases)
+def _judged(decider: Decider, patterns: np.ndarray, cases: np.ndarray) -> Judged:
+    answers = decider.answer([decider.encoder.statements(pattern) for pattern in patterns])[1]
+    return Judged(patterns, np.array(decider.decision.labels)[answers], cases)
 
 
-def layer_maps(
-    detector: Detector, heads: HeadWeights, cases: Sequence[Case], answers: Sequence[int]
-) -> list[np.ndarray]:
+def layer_maps(decider: Decider, heads: HeadWeights, cases: Sequence[Case], answers: Sequence[int]) -> list[np.ndarray]:
     maps = []
     for start in range(0, len(cases), _AT_ONCE):
-        readings = read_heads(detector.reasoner, [case.statements for case in cases[start : start + _AT_ONCE]])
-        maps += evidence_maps(readings, answers[start : start + _AT_ONCE], heads, detector.calibration)
+        readings = read_heads(decider.reasoner, [case.statements for case in cases[start : start + _AT_ONCE]])
+        maps += evidence_maps(readings, answers[start : start + _AT_ONCE], heads, decider.calibration)
     return [layers * case.ablatable for layers, case in zip(maps, cases, strict=True)]
 
 
-def attribute(detector: Detector, method: str, case: Case, answer: int) -> np.ndarray:
+def attribute(decider: Decider, method: str, case: Case, answer: int) -> np.ndarray:
     from evidencekit.explainers import references
 
     if method == ABLATION:
-        return references.captum_ablation(case, answer, detector.encoder, detector.log_odds)
-    return references.integrated_gradients(case, answer, detector.reasoner, detector.calibration)
+        return references.captum_ablation(case, answer, decider.encoder, decider.log_odds)
+    return references.integrated_gradients(case, answer, decider.reasoner, decider.calibration)
 
 
-def _fit(detector: Detector, heads: HeadWeights) -> Explainer:
-    encoded, most, labels = detector.stored[0], detector.tuned.preset.mapped, detector.decision.labels
+def _fit(decider: Decider, heads: HeadWeights) -> Explainer:
+    encoded, most, labels = decider.stored[0], decider.preset.mapped, decider.decision.labels
     log.info("Fitting the trees")
-    index, train = sample_prompts(detector, TRAIN, most)
-    cases = detector.encoder.cases(encoded, index)
-    heat = np.zeros(len(detector.encoder.items))
-    maps = layer_maps(detector, heads, cases, [labels.index(label) for label in train.verdicts])
+    index, train = sample_prompts(decider, TRAIN, most)
+    cases = decider.encoder.cases(encoded, index)
+    heat = np.zeros(len(decider.encoder.items))
+    maps = layer_maps(decider, heads, cases, [labels.index(label) for label in train.verdicts])
     for case, layers, count in zip(cases, maps, train.cases, strict=True):
         by_id = dict(zip((item.id for item in case.evidence), np.abs(layers.sum(axis=0)), strict=True))
         heat += np.sqrt(count) * np.array([by_id.get(fact.id, 0) for fact in case.facts])
     # By the square root, so that the commonest benign prompts do not outweigh every attack.
-    heat_tree = fit_tree(_heat(detector, cases)[1], train.verdicts.tolist(), np.sqrt(train.cases), detector.built.seed)
-    rules = _rules(detector, heat, most)
-    test = sample_prompts(detector, TEST, detector.tuned.preset.scored)[1]
+    heat_tree = fit_tree(_heat(decider, cases)[1], train.verdicts.tolist(), np.sqrt(train.cases), decider.seed)
+    rules = _rules(decider, heat, most)
+    test = sample_prompts(decider, TEST, decider.preset.scored)[1]
 
     log.info("Measuring the explanations on held-out cases")
-    index, held = sample_prompts(detector, TEST, most // 2)
-    cases = detector.encoder.cases(encoded, index)
-    heatmaps, features = _heat(detector, cases)
-    order = np.random.default_rng(detector.built.seed).permutation(len(cases)).tolist()
+    index, held = sample_prompts(decider, TEST, most // 2)
+    cases = decider.encoder.cases(encoded, index)
+    heatmaps, features = _heat(decider, cases)
+    order = np.random.default_rng(decider.seed).permutation(len(cases)).tolist()
     chosen = [at for at in order if rankable(cases[at])][: max(1, most // 4)]
     answers = [labels.index(held.verdicts[at]) for at in chosen]
     return Explainer(
-        _compare(detector, heads, [cases[at] for at in chosen], answers, [heatmaps[at] for at in chosen]),
+        _compare(decider, heads, [cases[at] for at in chosen], answers, [heatmaps[at] for at in chosen]),
         rules,
         fidelity(rules.verdicts(test.patterns), test.verdicts, test.cases),
         heat_tree,
@@ -131,42 +129,42 @@ def _fit(detector: Detector, heads: HeadWeights) -> Explainer:
     )
 
 
-def _heat(detector: Detector, cases: Sequence[Case]) -> tuple[list[dict[str, Heatmap]], list[Heat]]:
-    heatmaps = case_heatmaps(detector.reasoner, cases, detector.spec.modality_weights)
+def _heat(decider: Decider, cases: Sequence[Case]) -> tuple[list[dict[str, Heatmap]], list[Heat]]:
+    heatmaps = case_heatmaps(decider.reasoner, cases, decider.spec.modality_weights)
     return heatmaps, [heat_features(maps, case.evidence) for maps, case in zip(heatmaps, cases, strict=True)]
 
 
-def _rules(detector: Detector, heat: np.ndarray, most: int) -> Rules:
+def _rules(decider: Decider, heat: np.ndarray, most: int) -> Rules:
     """The model labels a sample of prompts and variations on them, and its verdicts are spread to the other rows."""
-    items, seed = detector.encoder.items, detector.built.seed
-    real = sample_prompts(detector, TRAIN, 4 * most)[1]
-    counts = real.cases[:, None] * (real.verdicts[:, None] == np.array(detector.decision.labels))
-    made, draws = mix(detector.encoder, real.patterns, counts, 2 * most, seed)
-    checked = sample_prompts(detector, VALIDATION, most)[1]
+    items, seed = decider.encoder.items, decider.seed
+    real = sample_prompts(decider, TRAIN, 4 * most)[1]
+    counts = real.cases[:, None] * (real.verdicts[:, None] == np.array(decider.decision.labels))
+    made, draws = mix(decider.encoder, real.patterns, counts, 2 * most, seed)
+    checked = sample_prompts(decider, VALIDATION, most)[1]
     asked = np.concatenate([real.patterns, made, checked.patterns])
-    train, validation = (_prompts(detector, side, 30 * most)[1:] for side in (TRAIN, VALIDATION))
+    train, validation = (_prompts(decider, side, 30 * most)[1:] for side in (TRAIN, VALIDATION))
     patterns, cases = np.concatenate([made, train[0], validation[0]]), np.r_[draws, train[1], validation[1]]
-    judged = spread(_judged(detector, asked, np.ones(len(asked))), patterns, cases, items, seed)
+    judged = spread(_judged(decider, asked, np.ones(len(asked))), patterns, cases, items, seed)
     parts = np.split(np.arange(len(cases)), [len(cases) - len(validation[1])])
     taught, held = (Judged(patterns[at], judged.verdicts[at], cases[at]) for at in parts)
     return fit_rules(items, heat, taught, held, seed)
 
 
 def _compare(
-    detector: Detector, heads: HeadWeights, cases: list[Case], answers: list[int], heatmaps: list[dict[str, Heatmap]]
+    decider: Decider, heads: HeadWeights, cases: list[Case], answers: list[int], heatmaps: list[dict[str, Heatmap]]
 ) -> dict[str, Faithfulness]:
     if not cases:
         return {}
-    rng, pairs = np.random.default_rng(detector.built.seed), list(zip(cases, answers, strict=True))
+    rng, pairs = np.random.default_rng(decider.seed), list(zip(cases, answers, strict=True))
     rankings = {
-        MAP: [layers.sum(axis=0) for layers in layer_maps(detector, heads, cases, answers)],
+        MAP: [layers.sum(axis=0) for layers in layer_maps(decider, heads, cases, answers)],
         "random order": [rng.random(len(case.evidence)) for case in cases],
         **{f"raw {signal}": [maps[signal].aligned.mean(axis=0) for maps in heatmaps] for signal in heatmaps[0]},
         # Gradients cost some thirty passes a case, so they get a part of the sample.
-        GRADIENTS: [attribute(detector, GRADIENTS, *pair) for pair in pairs[: 1 + len(cases) // 5]],
-        ABLATION: [attribute(detector, ABLATION, *pair) for pair in pairs],
+        GRADIENTS: [attribute(decider, GRADIENTS, *pair) for pair in pairs[: 1 + len(cases) // 5]],
+        ABLATION: [attribute(decider, ABLATION, *pair) for pair in pairs],
     }
     return {
-        method: measure(scores, cases[: len(scores)], answers[: len(scores)], detector.encoder, detector.log_odds)
+        method: measure(scores, cases[: len(scores)], answers[: len(scores)], decider.encoder, decider.log_odds)
         for method, scores in rankings.items()
     }

@@ -64,7 +64,7 @@ def explain(
     else:
         verdicts = opened.verdicts(encoded, pool, budget)
         incidents = find_incidents(encoded.rows, pool, verdicts)
-        shown = opened.tuned.preset.shown if isinstance(opened, Detector) else _ANOMALIES_SHOWN
+        shown = opened.preset.shown if isinstance(opened, Detector) else _ANOMALIES_SHOWN
         chosen = _chosen(incidents, top or (len(incidents) if ocsf else shown if report else _PRINTED), review, scope)
         if not chosen and not review and isinstance(opened, Detector):
             log.info("Explaining the row that the model is least sure of.")
@@ -117,7 +117,7 @@ def _scope(opened: Detector | Baseline, paths: list[Path]) -> tuple[Encoded, np.
     encoded, side = opened.stored
     test = np.flatnonzero(side == TEST)
     prompts = pl.Series(encoded.pattern[test]).is_first_distinct().cum_sum().to_numpy()
-    pool = test[prompts <= opened.tuned.preset.scored]
+    pool = test[prompts <= opened.preset.scored]
     return encoded, pool, f"the {'first ' * (len(pool) < len(test))}{counted(len(pool), 'row')} of the test split"
 
 

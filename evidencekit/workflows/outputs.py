@@ -50,7 +50,7 @@ def _about_the_model(detector: Detector, budget: float | None) -> dict[str, Any]
 
     fitted, evaluated = explainer_of(detector), detector.folder.holds("evaluate", {"false-alarm rate": budget})
     return {
-        "name": detector.tuned.preset.model,
+        "name": detector.preset.model,
         "summary": detector.built.summary,
         "evaluation": detector.folder.read("evaluation.json", Evaluation) if evaluated else None,
         "fitted": fitted,

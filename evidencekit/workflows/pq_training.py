@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from evidencekit.classifiers.power_quality.audit import Audit
 
 _MOST_PER_CLASS = 20_000
-_SIGNALS, _CHECKPOINTS = "signals.safetensors", ".checkpoints"
+_CHECKPOINTS = ".checkpoints"
 _FINGERPRINTED, _MOST_REPEATS = 1700, 10
 
 
@@ -127,14 +127,14 @@ def pq_train(
             folder.path / _CHECKPOINTS / sha256(json.dumps([inputs, asdict(recipe)]).encode()).hexdigest()[:16]
         )
         _train_members(contents, recipe, splits.train, checkpoints, scratch)
-        splits.save(scratch / _SIGNALS)
+        splits.save(scratch / ensembles.SIGNALS)
         write_json(scratch / "ensemble.json", contents)
 
     def take_fingerprints(scratch: Path) -> None:
         from evidencekit.classifiers.power_quality.audit import as_samples
         from evidencekit.classifiers.robustness import fingerprints_of
 
-        splits, found = labelled.load_splits(folder.path / _SIGNALS, ensemble.classes), []
+        splits, found = labelled.load_splits(folder.path / ensembles.SIGNALS, ensemble.classes), []
         known, samples = as_samples(splits.train), as_samples(splits.validation.take(slice(_FINGERPRINTED)))
         for name, model in ensemble.members.items():
             log.info("Taking the fingerprints of %s on %s validation signals", name, f"{len(samples.y):,}")
@@ -214,7 +214,7 @@ def pq_attack(
     if run is None:
         splits = labelled.simulated_splits(labelled.HELD_OUT, contents.seed)
     else:
-        splits = labelled.load_splits(path / _SIGNALS, contents.classes)
+        splits = labelled.load_splits(path / ensembles.SIGNALS, contents.classes)
     test = splits.test
     if files:
         test = labelled.read_signals(files, label, labels, rate, frequency, nominal_peak)

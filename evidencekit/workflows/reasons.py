@@ -11,12 +11,12 @@ from evidencekit.explainers.faithfulness import ablation_falls
 from evidencekit.explainers.generation import generate_reasoning
 from evidencekit.explainers.heatmaps import case_heatmaps
 from evidencekit.progress import progress_bar
-from evidencekit.workflows.detector import Detector
+from evidencekit.workflows.decider import Decider
 from evidencekit.workflows.explainer import MAP, attribute, explainer_of, heads_of, layer_maps
 
 
 def give_reasons(
-    detector: Detector,
+    decider: Decider,
     cases: Sequence[Case],
     verdicts: Sequence[Verdict],
     budget: float | None,
@@ -24,10 +24,10 @@ def give_reasons(
     generate: bool,
 ) -> list[Explanation]:
     fitted, reasoner, encoder, labels = (
-        explainer_of(detector),
-        detector.reasoner,
-        detector.encoder,
-        detector.decision.labels,
+        explainer_of(decider),
+        decider.reasoner,
+        decider.encoder,
+        decider.decision.labels,
     )
     measured = fitted.faithfulness.get(MAP)
     trust = Trust(fitted.rules_fidelity.cases, fitted.rules.leaves, measured.correlation if measured else None)
@@ -38,14 +38,14 @@ def give_reasons(
             cases,
             verdicts,
             answers,
-            ablation_falls(cases, answers, detector.log_odds),
-            layer_maps(detector, heads_of(detector), cases, answers),
-            case_heatmaps(reasoner, cases, detector.spec.modality_weights),
+            ablation_falls(cases, answers, decider.log_odds),
+            layer_maps(decider, heads_of(decider), cases, answers),
+            case_heatmaps(reasoner, cases, decider.spec.modality_weights),
             reasoner.tokenizer.encode([case.statements for case in cases]),
             strict=True,
         ):
             estimates = {MAP: layers.sum(axis=0)} if layers.size else {}
-            estimates |= {method: attribute(detector, method, case, answer) for method in attributions}
+            estimates |= {method: attribute(decider, method, case, answer) for method in attributions}
             path, path_label = fitted.rules.follow(case, encoder.items)
             heat_path, heat_label = fitted.heat_tree.follow(heat_features(heatmaps, case.evidence))
             said = prompt.ids[prompt.spans[0][0] if prompt.spans else 0 :]
@@ -62,7 +62,7 @@ def give_reasons(
                     path_label=path_label,
                     heat_path=heat_path,
                     heat_label=heat_label,
-                    flip=smallest_flip(case, answer, labels, encoder, partial(detector.answer, budget=budget)),
+                    flip=smallest_flip(case, answer, labels, encoder, partial(decider.answer, budget=budget)),
                     generated=generate_reasoning(reasoner, case, verdict) if generate else None,
                     trust=trust,
                 )

@@ -1,0 +1,97 @@
+"""What an ensemble said of some signals. Classifiers write this, and the builder reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+SIGNAL, NONE, ALL = "signal", "none", "all"
+"""The prefix of a measurement's column; no attack, or no member; and the target of an attack on every member."""
+ATTACK, CLASS, MEMBER = "attack", "final_class", "trusted_member"
+"""The names of the decisions about a signal."""
+ABOUT = ("label", "perturbation", "target", "noise", "group", "split", "channel", "simulated", "ensemble")
+"""The columns of a file that describe a row. None of them is evidence."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """`about` has the `source` and `row` of each signal, and any of `ABOUT` as text."""
+
+    members: tuple[str, ...]
+    classes: tuple[str, ...]
+    probabilities: np.ndarray
+    """By member, signal and class."""
+    measurements: dict[str, np.ndarray]
+    about: pl.DataFrame
+
+    def __len__(self) -> int:
+        return self.probabilities.shape[1]
+
+    def column(self, name: str) -> pl.Series:
+        """One of `ABOUT`, blank if the file lacks it."""
+        return self.about.get_column(name, default=pl.repeat(None, len(self), dtype=pl.String, eager=True))
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return (self.about["source"] + ":" + self.about["row"].cast(pl.String)).to_list()
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        """The position in `classes` of each label, or -1."""
+        return self.column("label").replace_strict(self.classes, range(len(self.classes)), default=-1).to_numpy()
+
+    @cached_property
+    def said(self) -> np.ndarray:
+        """Each member's class, by member and signal."""
+        return self.probabilities.argmax(axis=2)
+
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        return self.probabilities.max(axis=2)
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.probabilities.mean(axis=0)
+
+    @cached_property
+    def votes(self) -> np.ndarray:
+        """By signal and class."""
+        return (self.said[..., None] == np.arange(len(self.classes))).sum(axis=0)
+
+    @cached_property
+    def majority(self) -> np.ndarray:
+        """A tie goes to the class with the higher mean probability."""
+        return (self.votes + self.mean / 2).argmax(axis=1)
+
+    @cached_property
+    def agreement(self) -> np.ndarray:
+        """The share of members that name the commonest class."""
+        return self.votes.max(axis=1) / len(self.members)
+
+    def take(self, index: np.ndarray) -> Outputs:
+        measured = {name: values[index] for name, values in self.measurements.items()}
+        return replace(self, probabilities=self.probabilities[:, index], measurements=measured, about=self.about[index])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Outputs]) -> Outputs:
+        """They have the same members, classes and measurements."""
+        return replace(
+            parts[0],
+            probabilities=np.concatenate([part.probabilities for part in parts], axis=1),
+            measurements={n: np.concatenate([part.measurements[n] for part in parts]) for n in parts[0].measurements},
+            about=pl.concat([part.about for part in parts], how="diagonal"),
+        )
+
+    def to_frame(self) -> pl.DataFrame:
+        """In the columns of a file."""
+        columns = {
+            f"{member}:{name}": own[:, at]
+            for member, own in zip(self.members, self.probabilities, strict=True)
+            for at, name in enumerate(self.classes)
+        }
+        columns |= {f"{SIGNAL}:{name}": values for name, values in self.measurements.items()}
+        return self.about.hstack(pl.DataFrame(columns))

@@ -1,0 +1,62 @@
+"""One decision of a tuned run: the calibrated model that makes it, and the rows that it was built from."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from evidencekit.cases import Decision, Statements
+from evidencekit.llm.calibration import Calibration, decide
+from evidencekit.llm.lessons import inclusion_chances
+from evidencekit.presets import Preset
+from evidencekit.runs import RunFolder
+from evidencekit.tables.encoder import Encoded, Encoder
+from evidencekit.tables.spec import Spec
+
+if TYPE_CHECKING:
+    from evidencekit.llm.scoring import Reasoner
+
+
+class Decider(ABC):
+    """This is all that the explainer knows of a run. It keeps what it fits in `folder`."""
+
+    folder: RunFolder
+    spec: Spec
+    encoder: Encoder
+    decision: Decision
+    calibration: Calibration
+    preset: Preset
+    seed: int
+
+    @property
+    @abstractmethod
+    def reasoner(self) -> Reasoner: ...
+
+    @property
+    @abstractmethod
+    def stored(self) -> tuple[Encoded, np.ndarray]:
+        """The rows that the run was built from, and the split of each."""
+
+    def log_odds(self, cases: Sequence[Statements]) -> np.ndarray:
+        return self.calibration.log_odds(self.reasoner.logits(cases))
+
+    def answer(self, cases: Sequence[Statements], budget: float | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """For each prompt, the calibrated probabilities and the position of the answer given."""
+        probabilities = self.calibration.probabilities(self.reasoner.logits(cases))
+        return probabilities, decide(probabilities, self.decision.attacks, self.calibration.alarm_threshold(budget))
+
+    def judge(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> tuple[np.ndarray, np.ndarray]:
+        """The same for the rows at `index`."""
+        patterns, which = np.unique(encoded.pattern[index], return_inverse=True)
+        probabilities, answers = self.answer([self.encoder.statements(encoded.patterns[at]) for at in patterns], budget)
+        return probabilities[which], answers[which]
+
+    def sample(self, encoded: Encoded, index: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The labelled rows at `index` that read as one of about `most` prompts, and how many each stands for."""
+        _, which, counts = encoded.tally(index, sorted(encoded.rows.about["label"][index].unique()))
+        chance = inclusion_chances(counts, most)
+        kept = (np.random.default_rng(self.seed).random(len(chance)) < chance)[which]
+        return index[kept], 1 / chance[which[kept]]

@@ -1,0 +1,112 @@
+"""`pq outputs`: attack signals, and write what the ensemble says of them for `build --ensemble`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from evidencekit.classifiers.power_quality import labelled
+from evidencekit.classifiers.power_quality.ensemble import SHIPPED, SIGNALS, identity, load_ensemble, read_contents
+from evidencekit.classifiers.power_quality.outputs import staged_outputs
+from evidencekit.classifiers.power_quality.signals import Signals, generate
+from evidencekit.classifiers.power_quality.window import CLASSES
+from evidencekit.errors import InputError
+from evidencekit.runs import write_json
+from evidencekit.saving import is_writable, replacing
+from evidencekit.workflows.arguments import PathLike, check_range, check_seed
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from evidencekit.classifiers.power_quality.outputs import Draw
+
+_FIELD = 0.4
+"""The share of tuning signals that have what recordings bring. Test signals keep to the published ranges."""
+_STREAM = 3
+"""An ensemble's own training, validation and test signals come from the random streams before this one."""
+_FEWEST_OWN = 20
+
+
+@dataclass(frozen=True)
+class Written:
+    outputs: Path
+    fingerprints: Path
+    rows: int
+    simulated: bool
+
+
+def pq_outputs(
+    out: PathLike,
+    run: PathLike | None = None,
+    *,
+    signals: int = 510,
+    members: Sequence[str] = (),
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Written:
+    """Write `outputs.csv` and `fingerprints.json` of the ensemble in `run`, or else the shipped one, to a folder.
+
+    `signals` is the number of test signals for each attack and threat model. Tuning gets some 45 times as many rows.
+    """
+    check_seed(seed)
+    check_range("signals", signals, 4, 10_000)
+    path, table, prints = (
+        SHIPPED if run is None else Path(run),
+        Path(out) / "outputs.csv",
+        Path(out) / "fingerprints.json",
+    )
+    contents = read_contents(path)
+    if unknown := [name for name in members if name not in contents.members]:
+        raise InputError(f"The ensemble has no member {unknown[0]!r}; choose from {', '.join(contents.members)}.")
+    if Path(out).resolve() == path.resolve() or Path(out).is_file() or not is_writable(table):
+        raise InputError(f"{out} is not a folder to write in; give --out a new one.")
+    if not overwrite and (taken := [file for file in (table, prints) if file.exists()]):
+        raise InputError(f"{taken[0]} exists; give --out another folder, or add --overwrite to replace it.")
+    if contents.simulated:
+        known, draw = generate(30, (contents.seed, _STREAM), labelled.FIELD), _simulated(seed)
+    else:
+        splits = labelled.load_splits(path / SIGNALS, contents.classes)
+        known, draw = splits.train, _held_out(splits.test, seed)
+    ensemble = load_ensemble(run)
+    ensemble = replace(ensemble, members={n: model for n, model in ensemble.members.items() if n in (members or [n])})
+    fingerprints = [found for found in ensemble.fingerprints if found.model in ensemble.members]
+    made = staged_outputs(ensemble, known, draw, signals, contents.epsilon, seed)
+    frame = made.to_frame().with_columns(simulated=pl.lit(contents.simulated), ensemble=pl.lit(identity(path)))
+    with replacing(table) as first, replacing(prints) as second:
+        frame.write_csv(first)
+        write_json(second, fingerprints)
+    return Written(table, prints, len(made), contents.simulated)
+
+
+def _simulated(seed: int) -> Draw:
+    """Every draw has signals of its own."""
+    draws = count(1)
+
+    def draw(split: str, size: int) -> tuple[Signals, np.ndarray]:
+        number = next(draws)
+        made = generate(-(-size // len(CLASSES)), (seed, _STREAM, number), _FIELD * (split != "test"))
+        # The classes come in turn, so small draws would all have the first few.
+        kept = np.roll(np.arange(len(made)), number * size)[:size]
+        return made.take(kept), np.char.add(f"{number}-", kept.astype(str))
+
+    return draw
+
+
+def _held_out(signals: Signals, seed: int) -> Draw:
+    """The user's test signals, which neither training nor the fingerprints saw. A signal stays in one split."""
+    if len(signals) < _FEWEST_OWN:
+        raise InputError(f"The ensemble has only {len(signals)} held-out signals; train it on more.")
+    rng = np.random.default_rng(seed)
+    parts = np.split(rng.permutation(len(signals)), (len(signals) * np.array([0.6, 0.75])).astype(int))
+    pools = dict(zip(("train", "validation", "test"), parts, strict=True))
+
+    def draw(split: str, size: int) -> tuple[Signals, np.ndarray]:
+        kept = rng.permutation(pools[split])[:size]
+        return signals.take(kept), kept.astype(str)
+
+    return draw

@@ -1,0 +1,1 @@
+"""An ensemble's outputs and fingerprints in, evidence for three decisions out."""

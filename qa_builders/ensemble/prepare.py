@@ -1,0 +1,113 @@
+"""From labelled outputs to all that a reasoner is tuned with. Whatever is fitted sees only training rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from evidencekit.ensembles import ATTACK, CLASS, NONE, Outputs
+from evidencekit.errors import InputError
+from evidencekit.progress import log
+from evidencekit.tables.rows import Rows
+from evidencekit.tables.spec import Spec, fold
+from evidencekit.tables.splits import SPLITS, TEST, TRAIN, UNUSED, VALIDATION, Split, split_rows
+
+from .facts import RANKS, Facts, Witnesses, gather, measured_values
+from .knowledge import Knowledge
+from .meter import deal_folds, fit_meter
+from .questions import Question, allowed_answers, decision_of, fit_question, true_answers
+
+_SIDES = dict(zip(SPLITS, range(3), strict=True)) | {"training": TRAIN, "testing": TEST}
+_SIDES |= dict.fromkeys(("val", "valid", "dev"), VALIDATION)
+_FEWEST_TRAINING_ROWS = 40
+_FINGERPRINTED = 0.2
+
+
+@dataclass(frozen=True)
+class Fitted:
+    witnesses: Witnesses
+    folds: np.ndarray
+    facts: Facts
+    answers: dict[str, np.ndarray]
+    questions: dict[str, Question]
+
+
+def split_outputs(outputs: Outputs, is_test: np.ndarray, seed: int) -> Split:
+    """By the `split` column where it names all three, and otherwise as a table is split."""
+    cells, groups = outputs.column("split"), outputs.column("group")
+    given = np.full(len(outputs), TRAIN)
+    if cells.count():
+        sides = {cell: _SIDES.get(fold(cell)) for cell in cells.drop_nulls().unique()}
+        given = cells.replace_strict(sides, default=None, return_dtype=pl.Int64).fill_null(UNUSED).to_numpy()
+        if (wrong := (given == UNUSED) & ~is_test).any():
+            raise InputError(
+                f"The split of {outputs.ids[wrong.argmax()]} is not one of {', '.join(SPLITS)}; correct it."
+            )
+    given = np.where(is_test, TEST, given)
+    # A row with no group is one of its own.
+    units = groups.fill_null(pl.Series(outputs.ids)).rank("dense").to_numpy().astype(np.int64)
+    shared = pl.DataFrame({"unit": units, "side": given}).select(pl.col("side").n_unique().over("unit") > 1).to_series()
+    if shared.any():
+        group = groups[int(shared.arg_true()[0])]
+        raise InputError(f"The group {group!r} has rows in two splits, so a test would meet it twice; keep it in one.")
+    if set(given[outputs.truth >= 0]) == {TRAIN, VALIDATION, TEST}:
+        return Split(np.where(outputs.truth < 0, UNUSED, given), units, "by the split column", [])
+    kind = outputs.column("label") + " " + outputs.column("perturbation").fill_null("")
+    about = outputs.about.select("source", "row").with_columns(group=units, label=kind.str.strip_chars())
+    copies = outputs.to_frame().drop(outputs.about.columns).hash_rows().to_numpy()
+    spec = Spec(group="group" if groups.count() else None)
+    return split_rows(Rows(about, {}, {}), spec, given != TRAIN, copies, seed)
+
+
+def set_aside(split: Split, seed: int) -> np.ndarray:
+    """Training rows to take fingerprints from, in whole units. They are then not tuned on."""
+    units = np.unique(split.units[split.side == TRAIN])
+    if len(units) * _FINGERPRINTED < 1:
+        return (split.side == TRAIN) & (np.random.default_rng(seed).random(len(split.side)) < _FINGERPRINTED)
+    chosen = np.random.default_rng(seed).permutation(units)[: int(len(units) * _FINGERPRINTED)]
+    return (split.side == TRAIN) & np.isin(split.units, chosen)
+
+
+def fit(outputs: Outputs, split: Split, knowledge: Knowledge | None, token_budget: int, seed: int) -> Fitted:
+    train = split.side == TRAIN
+    if train.sum() < _FEWEST_TRAINING_ROWS:
+        raise InputError(
+            f"Only {train.sum()} labelled rows are left to tune on, and it takes {_FEWEST_TRAINING_ROWS}; add more."
+        )
+    perturbation = outputs.column("perturbation").fill_null(NONE)
+    clean = train & (perturbation == NONE).to_numpy()
+    if not clean.any():
+        raise InputError(f"Every training row is perturbed; add clean rows, with {NONE} as their perturbation.")
+    attacks = [NONE, *(name for name in perturbation.filter(train).unique(maintain_order=True) if name != NONE)]
+    folds, meters = deal_folds(split.units, train, seed), {}
+    if outputs.measurements:
+        log.info("Learning what the measurements alone suggest")
+        meters[CLASS] = fit_meter(measured_values(outputs), outputs.truth, len(outputs.classes), folds, seed)
+        if len(attacks) > 1:
+            kinds = perturbation.replace_strict(attacks, range(len(attacks)), default=0).to_numpy()
+            meters[ATTACK] = fit_meter(measured_values(outputs), kinds, len(attacks), folds, seed)
+    witnesses = Witnesses(knowledge, meters, attacks, outputs.confidence[:, clean].mean(axis=1).tolist())
+    facts = gather(outputs, witnesses, folds)
+    answers = true_answers(outputs, facts)
+    known = facts.take(np.flatnonzero(train))
+    usual = clean & (answers[CLASS] == RANKS[0])
+    if not usual.any() or (answers[CLASS][train] == RANKS[0]).all():
+        which = "right on every" if usual.any() else "wrong on every clean"
+        raise InputError(
+            f"The ensemble is {which} training row, so there is nothing to learn; check the labels, and give "
+            "probabilities on rows that the members were not trained on."
+        )
+    questions = {}
+    for name, listed in _asked(outputs, attacks).items():
+        log.info("Choosing evidence for the %s", name.replace("_", " "))
+        decision, truth = decision_of(name, listed, answers[name][train]), answers[name][train]
+        questions[name] = fit_question(decision, known, truth, usual[train], split.units[train], token_budget, seed)
+    return Fitted(witnesses, folds, facts, answers, questions)
+
+
+def _asked(outputs: Outputs, attacks: Sequence[str]) -> dict[str, list[str]]:
+    """Without attacked rows to learn from, a run says nothing of attacks."""
+    return {name: listed for name, listed in allowed_answers(outputs, attacks).items() if len(listed) > 1}
