@@ -40,9 +40,9 @@ class Trial:
 def plan(members: list[str], epsilon: float, testing: bool) -> list[Trial]:
     """A test has equal numbers of each condition. Tuning has more of what is hard to learn, and no random signs."""
     sizes = dict(zip(ATTACKS, (epsilon, epsilon, 0.0, UNIVERSAL), strict=True))
-    shares = dict(zip(ATTACKS, (1, 1, 1, 1) if testing else (4, 5, 1.5, 3), strict=True))
+    shares = dict(zip(ATTACKS, (1, 1, 1, 1) if testing else (5, 8, 1.5, 3), strict=True))
     targets = {ALL: 1.0} | {member: 1 / len(members) for member in members if len(members) > 1}
-    trials = [Trial(2 if testing else 12)]
+    trials = [Trial(2 if testing else 24)]
     trials += [Trial(shares[a] * part, a, target, size=sizes[a]) for a in ATTACKS for target, part in targets.items()]
     noises = {"Gaussian": 1, "random-sign": 1} if testing else {"Gaussian": 2, "coloured": 1}
     return trials + [Trial(n, noise=kind, size=size) for kind, n in noises.items() for size in (epsilon, UNIVERSAL)]

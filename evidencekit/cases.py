@@ -1,8 +1,13 @@
 """The types that every stage shares: evidence, the case that holds it, and the verdict on that case."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from string import ascii_letters
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Kind = Literal["benign", "fault", "attack"]
 Statements = tuple[str, ...]
@@ -12,6 +17,11 @@ AS_READ = "as read"
 """The derivation of a value that is its cell."""
 CODES = ascii_letters.swapcase()
 """The code of each allowed answer, in order. A single letter is one token in every vocabulary."""
+
+
+def case_ids(about: pl.DataFrame) -> pl.Series:
+    """From the `source` and `row` of each case."""
+    return about["source"] + ":" + about["row"].cast(str)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from evidencekit.cases import case_ids
+
 SIGNAL, NONE, ALL = "signal", "none", "all"
 """The prefix of a measurement's column; no attack, or no member; and the target of an attack on every member."""
 ATTACK, CLASS, MEMBER = "attack", "final_class", "trusted_member"
@@ -37,7 +39,11 @@ class Outputs:
 
     @cached_property
     def ids(self) -> list[str]:
-        return (self.about["source"] + ":" + self.about["row"].cast(pl.String)).to_list()
+        return case_ids(self.about).to_list()
+
+    def place(self, at: int) -> tuple[str, str, int]:
+        """A signal's id, source and row."""
+        return self.ids[at], self.about["source"][at], self.about["row"][at]
 
     @cached_property
     def truth(self) -> np.ndarray:

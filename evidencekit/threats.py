@@ -12,6 +12,8 @@ from evidencekit.ensembles import ATTACK, CLASS, MEMBER, NONE, Outputs
 
 SEVERITIES = ("none", "low", "medium", "high")
 ACCEPT, VERIFY, REVIEW = ACTIONS = ("accept", "verify", "review")
+UNKNOWN = "unknown"
+"""The perturbation that a method names when it finds an attack but not its type."""
 WINDOW = 8
 TOP_K = 3
 

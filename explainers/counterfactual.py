@@ -48,7 +48,7 @@ def smallest_flip(case: Case, own: int, labels: Sequence[str], encoder: Encoder,
             return None, [trials[at] for at in ranked]
         best = min(flipping, key=lambda at: sum(map(distance, trials[at].items())))
         changes = [
-            Change(case.facts[at].id, items[at].name, case.facts[at].reading, items[at].within([band]), band)
+            Change(case.facts[at].id, case.facts[at].name, case.facts[at].reading, items[at].within([band]), band)
             for at, band in trials[best].items()
         ]
         return Flip(changes, labels[answers[best]], float(probabilities[best, answers[best]])), []

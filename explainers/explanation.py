@@ -19,7 +19,7 @@ from .page import render_card
 from .rules import Condition
 from .surrogate import Step
 from .topology import Topology
-from .words import SLIGHT, describe
+from .words import SLIGHT, describe, headline
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class Explanation:
         """Draw it as a PNG or an SVG, by the name's ending."""
         from .figures import save_figure
 
-        save_figure(self, Path(path))
+        save_figure(self, Path(path), headline(self.verdict))
 
     def _repr_html_(self) -> str:
         return render_card(self)

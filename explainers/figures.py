@@ -13,8 +13,6 @@ from matplotlib.figure import Figure
 
 from evidencekit.saving import PLOT_STYLE, check_picture, replacing
 
-from .words import headline
-
 if TYPE_CHECKING:
     from .explanation import Explanation
 
@@ -22,22 +20,22 @@ FOR, AGAINST = "#0072b2", "#e69f00"
 """Okabe and Ito's blue and orange, which stay apart in each kind of colour blindness and in grey."""
 
 
-def save_figure(explanation: Explanation, path: Path) -> None:
+def save_figure(explanation: Explanation, path: Path, title: str) -> None:
     check_picture(path)
     with rc_context(PLOT_STYLE), replacing(path) as scratch:
-        _draw(explanation).savefig(scratch, dpi=150)
+        _draw(explanation, title).savefig(scratch, dpi=150)
 
 
 def _label(text: str, width: int) -> str:
     return shorten("".join(c if c.isprintable() else " " for c in text), width, placeholder="...")
 
 
-def _draw(explanation: Explanation) -> Figure:
+def _draw(explanation: Explanation, title: str) -> Figure:
     order = explanation.order
     falls, layers = np.array(explanation.importance)[order], explanation.layers.reshape(-1, len(order)).T[order]
     figure = Figure(figsize=(10, 1.7 + 0.32 * len(order)), layout="constrained")
     where = ", ".join(map(str, explanation.assets))
-    figure.suptitle(f"{_label(headline(explanation.verdict), 125)}\n{_label(where, 125)}", fontsize=10)
+    figure.suptitle(f"{_label(title, 125)}\n{_label(where, 125)}", fontsize=10)
     bars, *heat = figure.subplots(1, 1 + bool(layers.size), sharey=True, squeeze=False)[0]
     drawn = bars.barh(range(len(order)), falls, color=np.where(falls >= 0, FOR, AGAINST))
     bars.bar_label(drawn, fmt="%+.2f", padding=2)

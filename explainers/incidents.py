@@ -1,6 +1,6 @@
 """From alerts on rows to incidents on assets."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -100,9 +100,17 @@ def find_incidents(rows: Rows, index: np.ndarray, verdicts: Sequence[Verdict]) -
 
 def leading(incidents: Sequence[Incident], top: int) -> list[Incident]:
     """The first `top`, taking each label in turn so that one noisy type does not crowd out the others."""
-    turns: dict[str, int] = {}
+    return [incidents[at] for at in in_turns([incident.label for incident in incidents], top)]
+
+
+def in_turns(kinds: Sequence[Hashable], top: int) -> list[int]:
+    """
+    >>> in_turns("aaabc", 4)
+    [0, 1, 3, 4]
+    """
+    turns: dict[Hashable, int] = {}
     ranked = []
-    for at, incident in enumerate(incidents):
-        turns[incident.label] = turns.get(incident.label, -1) + 1
-        ranked.append((turns[incident.label], at))
-    return [incidents[at] for at in sorted(at for _, at in sorted(ranked)[:top])]
+    for at, kind in enumerate(kinds):
+        turns[kind] = turns.get(kind, -1) + 1
+        ranked.append((turns[kind], at))
+    return sorted(at for _, at in sorted(ranked)[:top])

@@ -20,6 +20,7 @@ from .words import cells, headline, percent
 
 if TYPE_CHECKING:
     from .explanation import Explanation
+    from .threat_reports import Stretch, ThreatReport
 
 _TEMPLATES = Path(__file__).parent / "templates"
 MOST_LISTED = 2000
@@ -102,6 +103,27 @@ def render_page(explanations: Sequence[Explanation], incidents: Sequence[Inciden
             cards=cards,
             script=script,
             script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+            **about,
+        )
+    )
+
+
+def render_threat_card(report: ThreatReport) -> str:
+    return _environment().get_template("threat_card.html").render(report=report)
+
+
+def render_threats(reports: Sequence[ThreatReport], stretches: Sequence[Stretch], picture: bytes, **about: Any) -> str:
+    """`about` has the rest of what `threats.html` shows. `picture` is a PNG, or empty."""
+    return (
+        _environment()
+        .get_template("threats.html")
+        .render(
+            reports=reports,
+            stretches=stretches[:MOST_LISTED],
+            unlisted=len(stretches) > MOST_LISTED,
+            cards={report.verdict.id: number for number, report in enumerate(reports, 1)},
+            fitted={name: one.trust for report in reports for name, one in report.explanations.items()},
+            picture=b64encode(picture).decode(),
             **about,
         )
     )

@@ -59,12 +59,20 @@ def _fact(item: Evidence) -> str:
 
 
 def describe(explanation: Explanation) -> str:
-    lines = [*_what(explanation), *_why(explanation), *_model(explanation)]
+    lines = [*_what(explanation), *reasons(explanation)]
     if explanation.verdict.review:
         lines.append(f"Needs review: {'; '.join(explanation.verdict.review[:_CITED])}.")
     if explanation.action:
         lines.append(f"Next: {explanation.action}")
-    # A line break inside a cell must not start a sentence of its own.
+    return one_to_a_line(lines)
+
+
+def reasons(explanation: Explanation) -> list[str]:
+    return [*_why(explanation), *_model(explanation)]
+
+
+def one_to_a_line(lines: list[str]) -> str:
+    """A line break inside a cell must not start a sentence of its own."""
     return "\n".join(" ".join(line.split()) for line in lines)
 
 

@@ -1,5 +1,6 @@
 """Tiny random models of real architectures, a small labelled log, and one tuned run that many tests read."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +8,10 @@ import polars as pl
 import pytest
 import tokenizers
 import transformers
+from made_up_ensemble import ENSEMBLE_WORDS, make_outputs
 
 import evidencekit
+from evidencekit.cli import main
 from evidencekit.presets import PRESETS
 
 WORDS = """Classify this event. Typical values are left out. Answer A normal, B flood, C spoof.
@@ -25,7 +28,7 @@ TEMPLATES = {
 SMALL = replace(PRESETS["quick"], steps=60, rank=8, learning_rate=5e-3, reports=0.1, scored=600, mapped=120)
 
 
-def tiny_tokenizer(architecture):
+def tiny_tokenizer(architecture, words=WORDS):
     """Byte-level, except for Gemma's word pieces; Llama's and Gemma's add a BOS of their own, as the real ones do."""
     pieces = architecture == "gemma3_text"
     core = tokenizers.Tokenizer(tokenizers.models.BPE(byte_fallback=pieces))
@@ -40,7 +43,7 @@ def tiny_tokenizer(architecture):
         core.pre_tokenizer, core.decoder = splitters.ByteLevel(add_prefix_space=False), tokenizers.decoders.ByteLevel()
         alphabet, reserved = splitters.ByteLevel.alphabet(), []
     settings = {"special_tokens": SPECIAL + reserved, "initial_alphabet": alphabet, "show_progress": False}
-    core.train_from_iterator([WORDS], tokenizers.trainers.BpeTrainer(vocab_size=600, **settings))
+    core.train_from_iterator([words], tokenizers.trainers.BpeTrainer(vocab_size=600, **settings))
     if architecture in ("llama", "gemma3_text"):
         core.post_processor = tokenizers.processors.TemplateProcessing("<bos> $A", special_tokens=[("<bos>", 0)])
     return transformers.PreTrainedTokenizerFast(
@@ -50,8 +53,8 @@ def tiny_tokenizer(architecture):
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    def make(architecture, **changes):
-        tokenizer = tiny_tokenizer(architecture)
+    def make(architecture, words=WORDS, **changes):
+        tokenizer = tiny_tokenizer(architecture, words)
         sizes = {"hidden_size": 64, "num_hidden_layers": 3, "num_attention_heads": 4, "max_position_embeddings": 256}
         if architecture in TEMPLATES:
             sizes |= {"intermediate_size": 96, "num_key_value_heads": 2, "head_dim": 16}
@@ -115,3 +118,37 @@ def job(tmp_path_factory, log_file, small):
 @pytest.fixture(scope="session")
 def detector(job):
     return evidencekit.Detector(job.report.parent)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """The same, without a process of its own. Gives the exit status, stdout and stderr."""
+
+    def call(*words):
+        monkeypatch.setattr(sys, "argv", ["evidencekit", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def small_reasoner(tiny_model):
+    return replace(SMALL, steps=90, mapped=60, model=tiny_model("gpt2", ENSEMBLE_WORDS, max_position_embeddings=512))
+
+
+@pytest.fixture(scope="session")
+def outputs_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("ensemble") / "outputs.csv"
+    make_outputs().write_csv(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def reasoner_run(tmp_path_factory, outputs_file, small_reasoner):
+    """A tuned run over the made-up ensemble. Tests that change it copy it first."""
+    run = tmp_path_factory.mktemp("reasoner") / "run"
+    evidencekit.build_ensemble(outputs_file, run, preset=small_reasoner)
+    evidencekit.tune(run)
+    return evidencekit.EnsembleReasoner(run)

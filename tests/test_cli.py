@@ -12,8 +12,6 @@ import polars as pl
 import pytest
 from conftest import make_log
 
-from evidencekit.cli import main
-
 EXAMPLES = Path(__file__).parents[1] / "examples"
 VERDICT = {"id", "source", "row", "attack", "label", "confidence", "needs_review"}
 
@@ -21,19 +19,6 @@ VERDICT = {"id", "source", "row", "attack", "label", "confidence", "needs_review
 def command(*words, **environment):
     line = [sys.executable, "-m", "evidencekit", *map(str, words)]
     return subprocess.run(line, capture_output=True, text=True, env=os.environ | environment, check=False)
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """The same, without a process of its own. Gives the exit status, stdout and stderr."""
-
-    def call(*words):
-        monkeypatch.setattr(sys, "argv", ["evidencekit", *map(str, words)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 def test_the_main_job_with_the_default_model(log_file, tmp_path):

@@ -14,7 +14,7 @@ _MARGIN = 0.01
 """How far short of a bound a step may measure, for noise and for a level that is not quite 1."""
 _RUNNER_UP = 0.1
 _TRANSIENT = 0.1
-_PURE = 0.7
+_PURE, _OFF_FREQUENCY = 0.7, 0.04
 _SWINGS = 1.45
 """Flicker of 5 Hz has one period in a window, and travels its range at least so many times."""
 _HEALTHY_THD = 0.078
@@ -84,6 +84,11 @@ def cut_off(rms: np.ndarray, windows: Windows, purity: np.ndarray) -> np.ndarray
     return ~np.where(np.bincount(channel)[channel] == 1, purity > _PURE, between)
 
 
+def holds_wave(m: Measurements) -> np.ndarray:
+    """Whether each window has a live voltage at line frequency. A small perturbation cannot change that."""
+    return (m.rms_max >= INTERRUPTION) & (m.purity >= _PURE) & (np.abs(m.frequency - 1) <= _OFF_FREQUENCY)
+
+
 def misfits(m: Measurements, alone: np.ndarray) -> np.ndarray:
     """Why each window fits no class, or "". `alone` is from `cut_off`."""
     out = m.rms_max < INTERRUPTION
@@ -92,7 +97,7 @@ def misfits(m: Measurements, alone: np.ndarray) -> np.ndarray:
         DEAD: out & alone,
         "above any swell": m.fundamental_max > 2,
         "not a wave at line frequency": ~out & (m.purity < _PURE),
-        "off line frequency, as in a ring-down": ~out & (np.abs(m.frequency - 1) > 0.04),
+        "off line frequency, as in a ring-down": ~out & (np.abs(m.frequency - 1) > _OFF_FREQUENCY),
         "the level drifts, as in a power swing or run-down": ~out & _is_gradual(m) & ~_in_band(m) & ~flicker,
         "the wave's offset wanders": _in_band(m) & (m.wander > 0.12),
     }

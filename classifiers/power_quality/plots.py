@@ -18,13 +18,17 @@ from .window import PER_CYCLE
 
 MOST_CHANNELS = 9
 _COLUMNS = 2000
+_ATTACK = "#b00020"
 _COLOURS = {"sag": "#e69f00", "swell": "#cc79a7", "interruption": "#d55e00", "other": "#777777"}
 _MORE_COLOURS = ["#009e73", "#f0e442", "#0072b2", "#882255", "#999933", "#44aa99", "#332288"]
 
 
-def plot_events(title: str, waves: Waveforms, events: Sequence[Event], path: Path) -> None:
-    """Of many channels, those that stray furthest from 1 pu in an event are drawn."""
-    worst: dict[str, float] = {}
+def plot_events(title: str, waves: Waveforms, events: Sequence[Event], path: Path, attacked: np.ndarray) -> None:
+    """`attacked` has the channel, start and stop of each attacked window.
+
+    Of many channels, the attacked ones are drawn, and then those that stray furthest from 1 pu in an event.
+    """
+    worst = {waves.channels[at].name: np.inf for at in attacked[:, 0]}
     for event in events:
         worst[event.channel] = max(worst.get(event.channel, 0), 1 - event.rms_min_pu, event.rms_max_pu - 1)
     names = [channel.name for channel in waves.channels]
@@ -45,9 +49,12 @@ def plot_events(title: str, waves: Waveforms, events: Sequence[Event], path: Pat
                 spans = [(event.start_s, event.duration_s) for event in drawn[at] if event.label == label]
                 style = {"color": colours[label], "alpha": 0.3, "linewidth": 0.5, "zorder": 0}
                 axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), **style)
+            spans = [(waves.times[a], (b - a) / waves.rate) for channel, a, b in attacked if channel == at]
+            axes.broken_barh(spans, (0.94, 0.06), transform=axes.get_xaxis_transform(), color=_ATTACK, linewidth=0)
         axes.set_xlabel("Seconds from the first sample")
         handles = [*axes.get_legend_handles_labels()[0]]
         handles += [Patch(color=colours[label], alpha=0.4, label=_plain(label, path)) for label in labels]
+        handles += [Patch(color=_ATTACK, label="attack (bar on top)")] * bool(len(attacked))
         figure.legend(handles=handles, loc="outside lower center", ncols=min(len(handles), 5), frameon=False)
         figure.savefig(scratch, dpi=130)
 

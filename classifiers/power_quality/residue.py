@@ -14,7 +14,8 @@ from .window import CYCLES, PER_CYCLE, SAMPLES
 _BANDS = {"low": (1, 3), "middle": (3, 8), "high": (8, 18), "top": (18, 32)}
 """In multiples of the line frequency."""
 _AT_ONCE = 512
-_TINY = 1e-9
+_FAINT = 0.1
+"""A residue under this percentage can fool nothing, so it is added to every size and ratios of less mean little."""
 
 
 @cache
@@ -33,18 +34,18 @@ def measure_residue(windows: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _measure(windows: np.ndarray) -> dict[str, np.ndarray]:
-    x = 100 * windows / (windows.std(axis=1, keepdims=True) + _TINY)
+    x = 100 * windows / (windows.std(axis=1, keepdims=True) + 1e-9)
     left = sliding_window_view(x, PER_CYCLE, axis=1)[:, :: PER_CYCLE // 4] @ _remover()
-    power = np.mean(left**2, axis=2) + _TINY
+    power = np.mean(left**2, axis=2) + _FAINT**2
     steps = np.abs(np.diff(left))
-    step_power = np.mean(steps**2, axis=2) + _TINY
+    step_power = np.mean(steps**2, axis=2) + _FAINT**2
     ranked = np.sort(steps.reshape(len(x), -1))
-    low, middle, high, top = (ranked[:, int(share * ranked.shape[1])] + _TINY for share in (0.25, 0.5, 0.85, 0.96))
+    low, middle, high, top = (ranked[:, int(share * ranked.shape[1])] + _FAINT for share in (0.25, 0.5, 0.85, 0.96))
     quiet, usual, loud = np.sqrt(np.quantile(power, [0.1, 0.5, 0.9], axis=1))
     calm, rough = np.sqrt(np.quantile(step_power, [0.1, 0.8], axis=1))
     likeness = {lag: np.mean(left[..., lag:] * left[..., :-lag], axis=2) / power for lag in (1, 2, 3, PER_CYCLE // 2)}
     repeat = np.sum(left[:, 4:] * left[:, :-4], axis=2) / (PER_CYCLE * np.sqrt(power[:, 4:] * power[:, :-4]))
-    spectrum = np.abs(fft.rfft(x * np.hanning(SAMPLES).astype(np.float32))) * np.sqrt(8 / 3 / SAMPLES) + _TINY
+    spectrum = np.abs(fft.rfft(x * np.hanning(SAMPLES).astype(np.float32))) * np.sqrt(8 / 3 / SAMPLES) + _FAINT
     floors = {name: np.median(spectrum[:, CYCLES * a : CYCLES * b], axis=1) for name, (a, b) in _BANDS.items()}
     return {
         "residue": usual,

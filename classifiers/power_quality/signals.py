@@ -37,17 +37,18 @@ class Signals:
         return Signals(self.x, np.array([classes.index(name) for name in self.classes])[self.y], classes)
 
 
-def generate(per_class: int, seed: int | tuple[int, ...] = 0, field: float = 0.0) -> Signals:
+def generate(per_class: int, seed: int | tuple[int, ...] = 0, field: float = 0.0, quieter: float = 0.0) -> Signals:
     """The classes come in turn, so any leading part is balanced.
 
     A share `field` of the signals also has what recordings bring, such as events that outlast the window.
+    The noise is `quieter` by so many decibels.
     """
     rng = np.random.default_rng(seed)
     x = np.empty((per_class, len(CLASSES), SAMPLES), np.float32)
     for start in range(0, per_class, _AT_ONCE):
         for label, effects in enumerate(EFFECTS.values()):
             block = x[start : start + _AT_ONCE, label]
-            block[:] = _compose(effects, _Draws(rng, len(block), field))
+            block[:] = _compose(effects, _Draws(rng, len(block), field), quieter)
     return Signals(x.reshape(-1, SAMPLES), np.tile(np.arange(len(CLASSES)), per_class))
 
 
@@ -73,7 +74,7 @@ def _sine(cycles: np.ndarray) -> np.ndarray:
     return np.sin(_TURN * cycles)
 
 
-def _compose(effects: tuple[str, ...], draws: _Draws) -> np.ndarray:
+def _compose(effects: tuple[str, ...], draws: _Draws, quieter: float) -> np.ndarray:
     phase = draws.between(0.99, 1.01) * _TIME + draws.between(0, 1)
     envelope, onset = np.ones_like(phase), None
     for step in _STEPS.keys() & effects:
@@ -95,7 +96,7 @@ def _compose(effects: tuple[str, ...], draws: _Draws) -> np.ndarray:
         signal += _notches(phase, draws)
     offset = draws.in_field(0.2, draws.between(0, 0.12)) * _sine(draws.between(0, 0.1) * _TIME + draws.between(0, 1))
     signal = signal * draws.in_field(0.5, draws.between(0.95, 1.05), 1) + offset
-    decibels = draws.in_field(0.6, draws.between(20, 80), draws.between(30, 50))
+    decibels = draws.in_field(0.6, draws.between(20, 80), draws.between(30, 50)) + quieter
     noise = np.sqrt(np.mean(signal**2, axis=1, keepdims=True)) * 10 ** (-decibels / 20)
     return signal + noise * draws.rng.standard_normal(signal.shape, np.float32)
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import evidencekit
-from evidencekit.cli import pq, printing
+from evidencekit.cli import ensembles, pq, printing
 from evidencekit.presets import DEMO_EPISODES
 
 app = typer.Typer(
@@ -31,13 +31,19 @@ Test = Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A file or
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the split, the choice of evidence and the tuning.")]
 _PRESETS = typer.Option(metavar="NAME", help="cpu, quick or gpu.")
 Model = Annotated[str | None, typer.Option(metavar="NAME", help="A causal language model, by hub name or folder.")]
-Moved = Annotated[str | None, typer.Option(metavar="NAME", help="Where the run's base model is now, if it has moved.")]
+Moved = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Where the run's base model is now, or a server's model.")
+]
 Steps = Annotated[int | None, typer.Option(metavar="N", help="The most tuning steps, in place of the preset's.")]
 Budget = Annotated[
     float | None, typer.Option(metavar="SHARE", help="The most false alarms to allow on validation, such as 0.01.")
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what the run folder holds.")]
 Topology = Annotated[Path | None, typer.Option(metavar="FILE", help="A JSON map of the assets and their links.")]
+ZeroShot = Annotated[
+    str | None, typer.Option(metavar="URL", help="Ask an OpenAI-compatible server about an ensemble, with no tuning.")
+]
+Temperature = Annotated[float, typer.Option(metavar="T", help="Of that server's five runs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -125,8 +131,15 @@ def run(
 
 @app.command()
 def build(
-    data: Data,
     out: Out,
+    data: Annotated[list[Path] | None, typer.Argument(help="Table files, or folders of them.")] = None,
+    ensemble: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="An ensemble's outputs, in place of DATA. Repeatable.")
+    ] = None,
+    fingerprints: Annotated[Path | None, typer.Option(metavar="FILE", help="Its fingerprints, as JSON.")] = None,
+    without: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Leave out fingerprints, signal or weighing. Repeatable.")
+    ] = None,
     label: Label = None,
     spec: Spec = None,
     benign: Benign = None,
@@ -137,9 +150,31 @@ def build(
     model: Model = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Turn tables into an evidence-QA dataset."""
+    """Turn tables, or an ensemble's outputs, into an evidence-QA dataset."""
+    if bool(data) == bool(ensemble) or (ensemble and spec):
+        raise evidencekit.InputError("Give either table files, with --spec or --label, or else --ensemble FILE.")
+    if ensemble:
+        built = evidencekit.build_ensemble(
+            ensemble,
+            out,
+            fingerprints=fingerprints,
+            label=label,
+            benign=benign or (),
+            group=group,
+            test=test or (),
+            without=without or (),
+            seed=seed,
+            preset=preset,
+            model=model,
+            overwrite=overwrite,
+        )
+        ensembles.summary(built)
+        printing.say(f"Wrote {out / 'dataset'}; `evidencekit tune {out}` comes next.")
+        return
+    if fingerprints or without:
+        raise evidencekit.InputError("--fingerprints and --without go with --ensemble; leave them out for tables.")
     summary = evidencekit.build(
-        data,
+        data or (),
         out,
         label=label,
         spec=spec,
@@ -178,20 +213,52 @@ def evaluate(
     false_alarm_rate: Budget = None,
     full: Annotated[bool, typer.Option("--full", help="Score the whole test split, not a sample.")] = False,
     model: Moved = None,
+    zero_shot: ZeroShot = None,
+    temperature: Temperature = 0.0,
     json: Json = False,
 ) -> None:
     """Score the model beside its baselines."""
-    evaluation = evidencekit.evaluate(run, data or (), false_alarm_rate=false_alarm_rate, full=full, model=model)
+    from evidencekit.workflows.evaluation import Evaluation
+
+    evaluation = evidencekit.evaluate(
+        run,
+        data or (),
+        false_alarm_rate=false_alarm_rate,
+        full=full,
+        model=model,
+        zero_shot=zero_shot,
+        temperature=temperature,
+    )
     if json:
         printing.json_lines([evaluation.to_json()])
-    else:
+    elif isinstance(evaluation, Evaluation):
         printing.evaluation(evaluation)
+    else:
+        ensembles.evaluation(evaluation)
 
 
 @app.command()
-def predict(run: Run, data: Data, false_alarm_rate: Budget = None, model: Moved = None) -> None:
+def predict(
+    run: Run,
+    data: Data,
+    false_alarm_rate: Budget = None,
+    model: Moved = None,
+    window: Annotated[
+        int | None, typer.Option(metavar="N", help="Recent signals that vote on an attack on an ensemble.")
+    ] = None,
+    zero_shot: ZeroShot = None,
+    temperature: Temperature = 0.0,
+) -> None:
     """Print a verdict for each row, as JSON lines."""
-    verdicts = evidencekit.predict(run, data, false_alarm_rate=false_alarm_rate, model=model)
+    verdicts = evidencekit.predict(
+        run,
+        data,
+        false_alarm_rate=false_alarm_rate,
+        model=model,
+        window=window,
+        zero_shot=zero_shot,
+        temperature=temperature,
+    )
     printing.json_lines(verdict.to_json() for verdict in verdicts)
 
 
@@ -216,6 +283,8 @@ def explain(
     model: Moved = None,
 ) -> None:
     """Explain incidents: evidence, decision path, location and action."""
+    from evidencekit.explainers.explanation import Explanation
+
     explanations = evidencekit.explain(
         run,
         data or (),
@@ -236,7 +305,10 @@ def explain(
         printing.json_lines(explanation.to_json() for explanation in explanations)
     else:
         for explanation in explanations:
-            printing.explanation(explanation)
+            if isinstance(explanation, Explanation):
+                printing.explanation(explanation)
+            else:
+                printing.say(explanation.text, "")
 
 
 app.add_typer(pq.app, name="pq")

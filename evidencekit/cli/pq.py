@@ -128,4 +128,23 @@ def attack(
         printing.audit(audit)
 
 
+@app.command()
+def outputs(
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to write the two files in.")],
+    run: Annotated[
+        Path | None, typer.Argument(help="A folder from pq train; without one, the shipped ensemble.")
+    ] = None,
+    signals: Annotated[int, typer.Option(metavar="N", help="Test signals for each attack and threat model.")] = 510,
+    member: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A member to keep. Repeatable.")] = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Attack signals, and write the ensemble's outputs for build --ensemble."""
+    made = evidencekit.pq_outputs(out, run, signals=signals, members=member or (), seed=seed, overwrite=overwrite)
+    printing.say(
+        f"Wrote the outputs on {made.rows:,} {'simulated ' * made.simulated}signals. Next:",
+        f"  evidencekit build --ensemble {made.outputs} --fingerprints {made.fingerprints} --out RUN",
+    )
+
+
 app.command()(classify)

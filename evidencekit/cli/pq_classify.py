@@ -30,13 +30,34 @@ def classify(
     ensemble: Annotated[Path | None, typer.Option(metavar="FOLDER", help="An ensemble from pq train.")] = None,
     events: Annotated[bool, typer.Option("--events", help="Print a line for each event, not each window.")] = False,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw the events as .png or .svg.")] = None,
+    reasoner: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="A run tuned on pq outputs, to judge attacks on each window.")
+    ] = None,
+    false_alarm_rate: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="The reasoner's false alarms on validation, such as 0.01.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the reasoner's threat report.")
+    ] = None,
 ) -> None:
     """Label the voltage disturbances in a recording, as JSON lines."""
     from evidencekit.workflows.pq_classification import pq_classify
 
-    result = pq_classify(file, rate=rate, frequency=frequency, nominal_peak=nominal_peak, ensemble=ensemble, plot=plot)
+    result = pq_classify(
+        file,
+        rate=rate,
+        frequency=frequency,
+        nominal_peak=nominal_peak,
+        ensemble=ensemble,
+        plot=plot,
+        reasoner=reasoner,
+        false_alarm_rate=false_alarm_rate,
+        report=report,
+    )
     printing.json_lines((event.to_json() for event in result.events) if events else result.lines())
     _summarise(result)
+    if result.threats is not None:
+        _summarise_threats(result, report)
 
 
 def _summarise(result: Classification) -> None:
@@ -60,3 +81,17 @@ def _summarise(result: Classification) -> None:
         )
     if len(result.events) > _MOST_LISTED:
         log.info("  --events lists the other %s.", f"{len(result.events) - _MOST_LISTED:,}")
+
+
+def _summarise_threats(result: Classification, report: Path | None) -> None:
+    from evidencekit.progress import counted, log
+
+    judged = [verdict for verdict in result.threats or () if verdict]
+    kinds = Counter(verdict.perturbation for verdict in judged if verdict.perturbed)
+    named = f" ({', '.join(f'{n:,} {kind}' for kind, n in kinds.most_common())})" * bool(kinds)
+    log.info("Attacked: %s of %s that hold a wave%s.", f"{kinds.total():,}", counted(len(judged), "window"), named)
+    for first in result.reports[:1]:
+        for line in [first.headline, *first.findings, f"Next: {first.advice}"]:
+            log.info("  %s", line)
+    if report is not None:
+        log.info("Wrote %s.", report)

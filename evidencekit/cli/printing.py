@@ -42,7 +42,7 @@ def json_lines(records: Iterable[dict[str, Any]]) -> None:
     sys.stdout.writelines(json.dumps(record) + "\n" for record in records)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Plain columns that never wrap or shorten a cell, so that a pipe gets what a terminal does."""
     body = list(rows)
     texts = [list(header), *([_cell(value) for value in row] for row in body)]
@@ -65,7 +65,7 @@ def _cell(value: object) -> str:
 def summary(built: Summary) -> None:
     kind = "simulated rows" if built.simulated else "rows"
     say(f"{built.rows:,} {kind} in {built.files} file{'s' * (built.files > 1)}, split {built.split}", "")
-    _table(
+    table(
         ["class", "kind", "train", "validation", "test"],
         ([answer.label, answer.kind, *built.counts[answer.label].values()] for answer in built.classes),
     )
@@ -82,7 +82,7 @@ def evaluation(scored: Evaluation) -> None:
     say(f"On {scored.data}, {scored.cases:,} {'simulated ' * scored.simulated}cases", "")
     boosting = scored.baselines["boosting"]
     models = {"LLM": scored, "boosting": boosting, "majority": scored.baselines["majority"]}
-    _table(
+    table(
         ["", "accuracy", "macro-F1", "interval", "attack-or-not F1", "detection", "false alarms", "calibration error"],
         (
             [
@@ -99,7 +99,7 @@ def evaluation(scored: Evaluation) -> None:
         ),
     )
     boosted = {name: scores.f1 for name, scores in boosting.per_class.items()}
-    _table(
+    table(
         ["class", "cases", "precision", "recall", "F1", "called attack", "boosting F1"],
         (
             [name, one.cases, one.precision, one.recall, one.f1, one.called_attack, boosted.get(name)]
@@ -120,7 +120,7 @@ def evaluation(scored: Evaluation) -> None:
 def explanation(explained: Explanation) -> None:
     say(explained.text, "")
     others = explained.estimates
-    _table(
+    table(
         ["evidence", "modality", "value", "usual", "importance", *others],
         (
             [item.name, item.modality, item.reading, item.usual_reading, fall, *(one[at] for one in others.values())]
@@ -131,7 +131,7 @@ def explanation(explained: Explanation) -> None:
 
 def trust(fitted: Explainer) -> None:
     if fitted.faithfulness:
-        _table(
+        table(
             ["ranking", "prompts", "correlation with ablation", "same top item", "fall if usual", "fall if removed"],
             ([method, *vars(scores).values()] for method, scores in fitted.faithfulness.items()),
         )
@@ -158,7 +158,7 @@ def result(job: Result) -> None:
 
 def anomalies(explanations: Sequence[Explanation], report: Path) -> None:
     if incidents := [explained.incident for explained in explanations if explained.incident]:
-        _table(["anomaly", "asset", "when", "alerts"], ([i.case, i.asset, i.span, i.alerts] for i in incidents))
+        table(["anomaly", "asset", "when", "alerts"], ([i.case, i.asset, i.span, i.alerts] for i in incidents))
     else:
         say("Nothing departs from the baseline.")
     _first(explanations, report)
@@ -169,14 +169,14 @@ def fingerprints(found: Sequence[Fingerprint], simulated: bool) -> None:
     rows: dict[str, list[object]] = {one.model: [one.model, one.clean_accuracy] for one in found}
     for one in found:
         rows[one.model].append(one.accuracy)
-    _table(["model", "clean", *dict.fromkeys(f"{one.attack} ({one.budget})" for one in found)], rows.values())
+    table(["model", "clean", *dict.fromkeys(f"{one.attack} ({one.budget})" for one in found)], rows.values())
 
 
 def audit(found: Audit) -> None:
     say(
         f"Accuracy on {found.signals:,} {'simulated ' * found.simulated}test signals, at {found.budget(found.epsilon)}:"
     )
-    _table(
+    table(
         ["model", "training", "clean", "FGSM", "PGD-40", "worst case", "universal at 0.1", "C&W's median RMS"],
         (
             [name, training, model.clean, *model.accuracy.values(), model.distortion]

@@ -155,9 +155,9 @@ def _level_words(levels: Sequence[str], given: dict[str, str]) -> dict[str, str]
     end = len(commonprefix([level[start:][::-1] for level in levels])) if long else 0
     words: dict[str, str] = {}
     for number, level in enumerate(levels, 1):
-        said = plain(given.get(level, level[start : len(level) - end]))
+        said = plain(given.get(level.lower(), level[start : len(level) - end]))
         usable = said and said not in (*words.values(), "other", "blank") and not said.startswith("#")
-        words[level] = said if usable and (level in given or estimate_tokens(said) <= 6) else f"#{number}"
+        words[level] = said if usable and (level.lower() in given or estimate_tokens(said) <= 6) else f"#{number}"
     return words
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from evidencekit.cases import case_ids
 from evidencekit.errors import InputError
 from evidencekit.readers import Table, is_missing, parse_numbers
 from evidencekit.tables.cells import as_names, column_cells, find_column, row_times
@@ -36,7 +37,7 @@ class Rows:
         return self.about.height
 
     def ids(self) -> pl.Series:
-        return self.about["source"] + ":" + self.about["row"].cast(pl.String)
+        return case_ids(self.about)
 
     def assets(self) -> pl.Series:
         """What each row is about, as written: its entity and the other columns that locate it."""

@@ -12,7 +12,7 @@ from evidencekit.ensembles import NONE, SIGNAL, Outputs
 from evidencekit.errors import InputError
 from evidencekit.presets import Preset, find_preset
 from evidencekit.qa_builders.dataset import write_dataset
-from evidencekit.qa_builders.ensemble.facts import FINGERPRINTS
+from evidencekit.qa_builders.ensemble.facts import FINGERPRINTS, WEIGHING
 from evidencekit.qa_builders.ensemble.files import find_layout, read_outputs, unused_columns
 from evidencekit.qa_builders.ensemble.knowledge import Entry, Knowledge, read_fingerprints
 from evidencekit.qa_builders.ensemble.meter import save_meters
@@ -26,7 +26,7 @@ from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_see
 from evidencekit.workflows.building import files_outside
 from evidencekit.workflows.ensemble_run import CASES, EnsembleBuilt, familiar_of, identity_of
 
-_OPTIONAL = (FINGERPRINTS, SIGNAL)
+_OPTIONAL = (FINGERPRINTS, SIGNAL, WEIGHING)
 
 
 def build_ensemble(
@@ -47,13 +47,13 @@ def build_ensemble(
     """Write the dataset to the run folder `out`, for `tune`. No TensorFlow is needed.
 
     If `fingerprints` is not given, they are taken from a fifth of the training rows, which are then not tuned on.
-    `without` leaves out the modality `fingerprints` or `signal`.
+    `without` leaves out the modality `fingerprints`, `signal` or `weighing`.
     """
     check_seed(seed)
     folder, settings = RunFolder(Path(out)), find_preset(preset, model)
     benign, without = ([given] if isinstance(given, str) else list(map(str, given)) for given in (benign, without))
     if unknown := [name for name in without if name not in _OPTIONAL]:
-        raise InputError(f"--without cannot leave out {unknown[0]!r}; choose {' or '.join(_OPTIONAL)}.")
+        raise InputError(f"--without cannot leave out {unknown[0]!r}; choose from {', '.join(_OPTIONAL)}.")
     files, tests = (files_outside(folder, as_paths(paths)) for paths in (outputs, test))
     # A folder of outputs may hold their fingerprints too.
     files = [file for file in files if fingerprints is None or file.resolve() != Path(fingerprints).resolve()]
@@ -79,7 +79,7 @@ def build_ensemble(
             notes.append(f"The fingerprints come from {aside.sum():,} training rows, which are not tuned on.")
         knowledge = None if FINGERPRINTS in without else Knowledge.of(entries, layout.members, layout.classes)
         identity = identity_of(rows)
-        fitted = fit(rows, split, knowledge, settings.token_budget, seed)
+        fitted = fit(rows, split, knowledge, WEIGHING not in without, settings.token_budget, seed)
         summary, witnesses = summarise(rows, split, fitted, intrusions, notes), fitted.witnesses
         write_dataset(scratch / "dataset", lines_of(rows, split.side, fitted))
         frame = rows.to_frame().with_columns(side=pl.Series(split.side), fold=pl.Series(fitted.folds))
@@ -127,5 +127,5 @@ def _fingerprints_of(rows: Outputs) -> list[Entry]:
         for attack in dict.fromkeys(kinds[~plain] if (~plain).any() else kinds):
             under = kinds == attack
             found = fingerprint(member, attack, "", rows.classes, rows.truth[under], own[under], own[under])
-            entries.append(Entry(**asdict(found) | {"accuracy_drop": round(clean - found.accuracy, 4)}))
+            entries.append(Entry.model_validate(asdict(found) | {"accuracy_drop": round(clean - found.accuracy, 4)}))
     return entries

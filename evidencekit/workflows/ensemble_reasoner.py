@@ -4,30 +4,28 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evidencekit.cases import Answer, Verdict
-from evidencekit.ensembles import ATTACK, CLASS, MEMBER, NONE, Outputs
+from evidencekit.ensembles import ATTACK, CLASS, MEMBER, NONE
 from evidencekit.errors import InputError
-from evidencekit.llm.calibration import DOUBT, Calibration, check_budget
+from evidencekit.llm.calibration import DOUBT, Calibration
 from evidencekit.presets import model_name
 from evidencekit.qa_builders.ensemble.facts import OTHER, RANKS
 from evidencekit.runs import RunFolder
 from evidencekit.tables.encoder import Encoded
 from evidencekit.tables.spec import Spec
 from evidencekit.threats import WINDOW, EnsembleVerdict, Panel, recent_votes, triage
-from evidencekit.workflows.arguments import PathLike, check_range
+from evidencekit.workflows.arguments import PathLike
 from evidencekit.workflows.decider import Decider
-from evidencekit.workflows.ensemble_run import DECISIONS, EnsembleRun, Signals, measured_rows
+from evidencekit.workflows.ensemble_run import DECISIONS, EnsembleRun, Signals, measured_rows, streams_of
 from evidencekit.workflows.tuning import Tuned
 
 if TYPE_CHECKING:
     from evidencekit.llm.scoring import Reasoner
-
-FALSE_ALARMS = 0.015
-"""Tuning sees far more attacks than a grid does, so the likeliest answer alone would raise too many alarms."""
 
 
 class _Asked(Decider):
@@ -74,20 +72,13 @@ class EnsembleReasoner(EnsembleRun):
     def reasoner(self) -> Reasoner:
         return self.tuned.load(self.folder, self.model, self.built.questions[CLASS].decision)
 
-    def budget(self, false_alarm_rate: float | None) -> float:
-        """The false-alarm rate that is asked for, or else the run's own."""
-        check_budget(false_alarm_rate)
-        rates = (false_alarm_rate, self.folder.setting("false_alarm_rate", float), FALSE_ALARMS)
-        return next(rate for rate in rates if rate is not None)
-
     def verdicts(self, signals: Signals, budget: float, window: int | None = None) -> list[EnsembleVerdict]:
         outputs, judged = signals.outputs, {}
         streams = streams_of(outputs, window)
         for name, decider in self.deciders.items():
             encoded = self.built.questions[name].encode(outputs, signals.facts)
             judged[name] = decider.judge(encoded, np.arange(len(outputs)), budget)
-        places = zip(outputs.ids, outputs.about["source"], outputs.about["row"], strict=True)
-        decided = [self._decisions(signals, at, place, judged) for at, place in enumerate(places)]
+        decided = [self._decisions(signals, at, judged) for at in range(len(outputs))]
         attacks = [decisions[ATTACK] for decisions in decided if ATTACK in decisions]
         recents = recent_votes(attacks, streams, window or WINDOW) if attacks else [None] * len(decided)
         unfamiliar, verdicts = self.built.familiar.departures(measured_rows(outputs)), []
@@ -104,34 +95,30 @@ class EnsembleReasoner(EnsembleRun):
         return verdicts
 
     def _decisions(
-        self, signals: Signals, at: int, place: tuple[str, str, int], judged: dict[str, tuple[np.ndarray, np.ndarray]]
+        self, signals: Signals, at: int, judged: dict[str, tuple[np.ndarray, np.ndarray]]
     ) -> dict[str, Verdict]:
-        outputs, decisions = signals.outputs, {}
+        outputs, place, decisions = signals.outputs, signals.outputs.place(at), {}
 
         def odds(name: str) -> dict[str, float]:
             return dict(zip(self.deciders[name].decision.labels, judged[name][0][at].tolist(), strict=True))
 
-        def verdict(answer: Answer, probabilities: dict[str, float], *review: str) -> Verdict:
-            return Verdict(*place, answer, probabilities, review, self.built.summary.simulated)
+        def verdict(answer: Answer, probabilities: dict[str, float], doubt: str = "") -> Verdict:
+            return Verdict(*place, answer, probabilities, (doubt,) * bool(doubt), self.built.summary.simulated)
 
         if ATTACK in judged:
             answer, kinds = self.deciders[ATTACK].decision.answers[judged[ATTACK][1][at]], odds(ATTACK)
             sure = kinds[NONE] if answer.label == NONE else 1 - kinds[NONE]
-            decisions[ATTACK] = verdict(
-                answer, kinds, *[f"an attack has a probability of {1 - kinds[NONE]:.2f}"] * (sure < DOUBT)
-            )
+            doubt = f"an attack has a probability of {1 - kinds[NONE]:.2f}" * (sure < DOUBT)
+            decisions[ATTACK] = verdict(answer, kinds, doubt)
         ranks, named = odds(CLASS), class_names(signals, at)
         label = named[max((rank for rank in ranks if rank != OTHER), key=ranks.__getitem__)]
-        classes = {named[rank]: share for rank, share in ranks.items() if rank in named}
-        doubts = [f"confidence in the class is under {DOUBT}"] * (classes[label] < DOUBT)
-        decisions[CLASS] = verdict(
-            Answer(label, "attack" if label in self.built.intrusions else "benign", "unspecified"), classes, *doubts
-        )
+        classes = {named[rank]: share for rank, share in ranks.items()}
+        answer = Answer(label, "attack" if label in self.built.intrusions else "benign", "unspecified")
+        doubt = f"confidence in the class is under {DOUBT}" * (classes[label] < DOUBT)
+        decisions[CLASS] = verdict(answer, classes, doubt)
         # A member that names another class cannot be the one to trust, whatever its odds.
         members = dict.fromkeys((*outputs.members, NONE), 0.0) | odds(MEMBER)
-        agreeing = [
-            m for m, said in zip(outputs.members, outputs.said[:, at], strict=True) if outputs.classes[said] == label
-        ]
+        agreeing = list(compress(outputs.members, outputs.said[:, at] == outputs.classes.index(label)))
         decisions[MEMBER] = verdict(Answer(max(agreeing or [NONE], key=members.__getitem__), "benign", NONE), members)
         return decisions
 
@@ -140,10 +127,3 @@ def class_names(signals: Signals, at: int) -> dict[str, str]:
     """What each answer to the final class means for one signal."""
     named = {rank: signals.outputs.classes[c] for rank, c in zip(RANKS, signals.facts.choices[at], strict=False)}
     return named | {OTHER: "another class"}
-
-
-def streams_of(outputs: Outputs, window: int | None) -> list[tuple[str, str | None] | None]:
-    """Rows follow one another only within a channel, unless the user asks for a window."""
-    check_range("window", window, 1, 1000)
-    pairs = zip(outputs.about["source"], outputs.column("channel"), strict=True)
-    return [(source, channel) if channel is not None or window else None for source, channel in pairs]

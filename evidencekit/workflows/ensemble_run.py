@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ import polars as pl
 
 from evidencekit.ensembles import SIGNAL, Outputs
 from evidencekit.errors import InputError
+from evidencekit.llm.calibration import check_budget
 from evidencekit.qa_builders.ensemble.facts import Facts, Witnesses, gather
 from evidencekit.qa_builders.ensemble.files import Layout, read_outputs
 from evidencekit.qa_builders.ensemble.knowledge import Entry, Knowledge
@@ -23,8 +25,10 @@ from evidencekit.tables.encoder import Encoded
 from evidencekit.tables.familiar import Familiar, fit_familiar
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Column, Spec
-from evidencekit.workflows.arguments import PathLike, Paths, as_paths
+from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_range
 
+FALSE_ALARMS = 0.015
+"""Tuning sees far more attacks than a grid does, so the likeliest answer alone would raise too many alarms."""
 CASES, DECISIONS = "cases", "decisions"
 """The stage that such a run starts from, and the one that holds a folder for each decision."""
 
@@ -58,9 +62,15 @@ class Signals:
 
 
 def is_ensemble_run(run: object) -> bool:
-    if isinstance(run, str | Path) or hasattr(run, "__fspath__"):
-        return CASES in RunFolder(Path(run)).stages()
-    return isinstance(run, EnsembleRun)
+    return (
+        CASES in RunFolder(Path(run)).stages() if isinstance(run, str | os.PathLike) else isinstance(run, EnsembleRun)
+    )
+
+
+def ensemble_only(run: object, option: str) -> PathLike | EnsembleRun:
+    if not (isinstance(run, str | os.PathLike | EnsembleRun) and is_ensemble_run(run)):
+        raise InputError(f"--{option} is for a run made by `build --ensemble`; give one, or leave the option out.")
+    return run
 
 
 def measured_rows(outputs: Outputs) -> Rows:
@@ -117,6 +127,12 @@ class EnsembleRun:
         answers = true_answers(signals.outputs, signals.facts)[name]
         return self.built.questions[name].encode(signals.outputs, signals.facts, answers), side
 
+    def budget(self, false_alarm_rate: float | None) -> float:
+        """The false-alarm rate that is asked for, or else the run's own."""
+        check_budget(false_alarm_rate)
+        rates = (false_alarm_rate, self.folder.setting("false_alarm_rate", float), FALSE_ALARMS)
+        return next(rate for rate in rates if rate is not None)
+
     def read(self, data: Paths, *, labelled: bool = False) -> Signals:
         return self.consider(read_outputs(read_all(as_paths(data), Spec()), self.built.layout, labelled=labelled))
 
@@ -130,3 +146,10 @@ class EnsembleRun:
                 f"{self.folder.path} reasons over the ensemble {self.built.identity}, and these outputs are of "
                 f"{identity}; use that ensemble, or build a reasoner for this one."
             )
+
+
+def streams_of(outputs: Outputs, window: int | None) -> list[tuple[str, str | None] | None]:
+    """Rows follow one another only within a channel, unless the user asks for a window."""
+    check_range("window", window, 1, 1000)
+    pairs = zip(outputs.about["source"], outputs.column("channel"), strict=True)
+    return [(source, channel) if channel is not None or window else None for source, channel in pairs]

@@ -19,8 +19,14 @@ from evidencekit.tables.spec import Spec
 from evidencekit.tables.splits import TEST, TRAIN
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths
 from evidencekit.workflows.detector import Detector
+from evidencekit.workflows.ensemble_evaluation import EnsembleEvaluation, evaluate_reasoner, evaluate_with
+from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
+from evidencekit.workflows.ensemble_run import ensemble_only, is_ensemble_run
+from evidencekit.workflows.ensemble_zero_shot import ZeroShotJudge
 
 _FEWEST_GROUPS, _MOST_UNITS = 8, 500
+_ASKED = 50
+"""Test signals that a zero-shot model is asked about, since each takes it seconds."""
 
 
 @dataclass(frozen=True)
@@ -53,17 +59,29 @@ class Evaluation(Scores):
 
 
 def evaluate(
-    run: PathLike | Detector,
+    run: PathLike | Detector | EnsembleReasoner,
     data: Paths = (),
     *,
     false_alarm_rate: float | None = None,
     full: bool = False,
     model: PathLike | None = None,
-) -> Evaluation:
+    zero_shot: str | None = None,
+    temperature: float = 0.0,
+) -> Evaluation | EnsembleEvaluation:
     """Score the labelled files in `data`, whole, or else the run's test split.
 
     A test split with more distinct prompts than the preset allows is sampled, unless `full` is set.
+    `zero_shot` and `temperature` are as for `predict`.
     """
+    if zero_shot is not None:
+        judge = ZeroShotJudge(ensemble_only(run, "zero-shot"), zero_shot, model, temperature)
+        most = None if full or as_paths(data) else _ASKED
+        return evaluate_with(judge.run, judge.verdicts, data, most, judge.run.budget(false_alarm_rate))
+    if is_ensemble_run(run):
+        return evaluate_reasoner(
+            EnsembleReasoner.of(ensemble_only(run, "ensemble"), model), data, false_alarm_rate, full
+        )
+    assert not isinstance(run, EnsembleReasoner)
     detector = Detector.of(run, model)
     budget, paths = detector.budget(false_alarm_rate), as_paths(data)
     if paths:

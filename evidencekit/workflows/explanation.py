@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from evidencekit.cases import Verdict
+from evidencekit.cases import Verdict, case_ids
+from evidencekit.ensembles import NONE
 from evidencekit.errors import InputError
 from evidencekit.explainers.explanation import Explanation
 from evidencekit.explainers.faithfulness import ABLATION, GRADIENTS
 from evidencekit.explainers.incidents import REVIEW, Incident, find_incidents, leading
+from evidencekit.explainers.threat_reports import ThreatReport
 from evidencekit.explainers.topology import load_topology
 from evidencekit.progress import counted, log
 from evidencekit.tables.encoder import Encoded
@@ -21,14 +23,17 @@ from evidencekit.tables.splits import TEST
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths
 from evidencekit.workflows.baseline import Baseline
 from evidencekit.workflows.detector import Detector, open_run
-from evidencekit.workflows.outputs import check_outputs, write_figures, write_findings, write_page
+from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
+from evidencekit.workflows.ensemble_reports import Judged
+from evidencekit.workflows.ensemble_run import ensemble_only, is_ensemble_run
+from evidencekit.workflows.outputs import check_outputs, write_beside, write_page
 
 _ATTRIBUTIONS = {"ablation": ABLATION, "gradients": GRADIENTS}
 _PRINTED, _ANOMALIES_SHOWN = 10, 50
 
 
 def explain(
-    run: PathLike | Detector,
+    run: PathLike | Detector | EnsembleReasoner,
     data: Paths = (),
     *,
     rows: Sequence[int] = (),
@@ -43,23 +48,41 @@ def explain(
     figure: PathLike | None = None,
     ocsf: PathLike | None = None,
     model: PathLike | None = None,
-) -> list[Explanation]:
+) -> list[Explanation] | list[ThreatReport]:
     """Explain the `top` incidents of `data`, or else of the run's test split, each by its surest alert.
 
     `rows` and `cases` name cases in place of those: rows of one file from 1, or ids as `predict` gives them.
     `top` is by default 10, the preset's number for a `report`, and every incident for `ocsf`.
     With `review`, stretches of rows that raise no alert but need review are explained in place of the incidents.
+    A run over an ensemble gives a threat report on each of the gravest signals.
     """
-    opened, paths = open_run(run, model), as_paths(data)
-    budget, methods = opened.budget(false_alarm_rate), [attribution] if isinstance(attribution, str) else attribution
-    _check(opened, top, methods, generate)
+    paths, methods = as_paths(data), [attribution] if isinstance(attribution, str) else attribution
+    _check(top, methods)
     check_outputs(report, figure, ocsf)
+    if is_ensemble_run(run):
+        if topology is not None:
+            raise InputError("A run over an ensemble names no assets; leave out --topology.")
+        judged, scope = _judged(
+            EnsembleReasoner.of(ensemble_only(run, "ensemble"), model), paths, false_alarm_rate, rows, cases
+        )
+        picked = _named(judged.signals.outputs.about, rows, cases).tolist()
+        picked = picked or judged.gravest(top or (len(judged.verdicts) if ocsf else _PRINTED), review)
+        reports = judged.reports(picked, [_ATTRIBUTIONS[name] for name in methods], generate)
+        if report is not None:
+            judged.write_page(reports, Path(report), f"In {scope}.")
+        write_beside(reports, [one for one in reports if one.verdict.severity != NONE], figure, ocsf)
+        return reports
+    assert not isinstance(run, EnsembleReasoner)
+    opened = open_run(run, model)
+    budget = opened.budget(false_alarm_rate)
+    if isinstance(opened, Baseline) and (methods or generate):
+        raise InputError("A run made from a baseline has no language model; drop --generate and --attribution.")
     mapped = None if topology is None else load_topology(Path(topology))
     encoded, pool, scope = _scope(opened, paths)
 
     incidents: list[Incident] = []
     if named := bool(len(rows) or len(cases)):
-        index = _named(encoded, rows, cases)
+        index = _named(encoded.rows.about, rows, cases)
         verdicts = opened.verdicts(encoded, index, budget)
     else:
         verdicts = opened.verdicts(encoded, pool, budget)
@@ -69,7 +92,7 @@ def explain(
         if not chosen and not review and isinstance(opened, Detector):
             log.info("Explaining the row that the model is least sure of.")
             chosen = [min(verdicts, key=lambda verdict: verdict.confidence).id]
-        index = _named(encoded, (), chosen)
+        index = _named(encoded.rows.about, (), chosen)
         verdicts = [verdicts[at] for at in np.searchsorted(pool, index)]
 
     explanations = _explained(opened, encoded, index, verdicts, budget, methods, generate) if len(index) else []
@@ -77,10 +100,7 @@ def explain(
     explanations = [replace(one, topology=mapped, incident=of_case.get(one.verdict.id)) for one in explanations]
     if report is not None:
         write_page(opened, explanations, incidents, "" if named else f"In {scope}.", budget, Path(report))
-    if figure is not None:
-        write_figures(explanations, Path(figure))
-    if ocsf is not None:
-        write_findings([one for one in explanations if one.incident or named], Path(ocsf))
+    write_beside(explanations, [one for one in explanations if one.incident or named], figure, ocsf)
     return explanations
 
 
@@ -96,13 +116,32 @@ def _chosen(found: Sequence[Incident], top: int, review: bool, scope: str) -> li
     return [incident.case for incident in leading(wanted, top)]
 
 
-def _check(opened: Detector | Baseline, top: int | None, methods: Sequence[str], generate: bool) -> None:
+def _check(top: int | None, methods: Sequence[str]) -> None:
     if top is not None and top < 1:
         raise InputError(f"There is no top {top} to explain; give 1 or more.")
     if unknown := [name for name in methods if name not in _ATTRIBUTIONS]:
         raise InputError(f"There is no attribution {unknown[0]!r}; choose {' or '.join(_ATTRIBUTIONS)}.")
-    if isinstance(opened, Baseline) and (methods or generate):
-        raise InputError("A run made from a baseline has no language model; drop --generate and --attribution.")
+
+
+def _judged(
+    reasoner: EnsembleReasoner,
+    paths: list[Path],
+    false_alarm_rate: float | None,
+    rows: Sequence[int],
+    cases: Sequence[str],
+) -> tuple[Judged, str]:
+    """The verdicts on the files, or else on the named cases or a sample of the test split; and that in words."""
+    budget = reasoner.budget(false_alarm_rate)
+    if paths:
+        signals = reasoner.read(paths)
+        scope = f"{counted(len(signals.outputs), 'signal')} of {', '.join(map(str, paths))}"
+    else:
+        signals, side = reasoner.stored
+        test = np.random.default_rng(reasoner.built.seed).permutation(np.flatnonzero(side == TEST))
+        named = _named(signals.outputs.about, rows, cases)
+        index = named if len(named) else test[: reasoner.tuned.preset.scored // 4]
+        signals, scope = signals.take(np.unique(index)), f"{counted(len(index), 'signal')} of the run's own"
+    return Judged(reasoner, signals, reasoner.verdicts(signals, budget), budget), scope
 
 
 def _scope(opened: Detector | Baseline, paths: list[Path]) -> tuple[Encoded, np.ndarray, str]:
@@ -121,8 +160,10 @@ def _scope(opened: Detector | Baseline, paths: list[Path]) -> tuple[Encoded, np.
     return encoded, pool, f"the {'first ' * (len(pool) < len(test))}{counted(len(pool), 'row')} of the test split"
 
 
-def _named(encoded: Encoded, rows: Sequence[int], cases: Sequence[str]) -> np.ndarray:
-    about, ids = encoded.rows.about, encoded.rows.ids()
+def _named(about: pl.DataFrame, rows: Sequence[int], cases: Sequence[str]) -> np.ndarray:
+    ids = case_ids(about)
+    if not len(rows) and not len(cases):
+        return np.zeros(0, int)
     if len(rows) and about["source"].n_unique() > 1:
         raise InputError(f"--row goes with one table; give one file, or name the case in full, as --case {ids[0]}.")
     wanted = [f"{about['source'][0]}:{row}" for row in rows] + list(cases)

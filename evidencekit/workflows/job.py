@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from evidencekit.errors import InputError
 from evidencekit.explainers.explanation import Explanation
@@ -80,9 +80,9 @@ def run(
     )
     tune(out, preset=settings, false_alarm_rate=false_alarm_rate)
     detector = Detector(out)
-    evaluation = evaluate(detector)
+    evaluation = cast(Evaluation, evaluate(detector))
     report = Path(out) / REPORT
-    explanations = explain(detector, topology=topology, report=report)
+    explanations = cast(list[Explanation], explain(detector, topology=topology, report=report))
     from evidencekit.workflows.explainer import explainer_of
 
     return Result(summary, evaluation, explanations, explainer_of(detector), report)
@@ -111,7 +111,7 @@ def find_anomalies(
     folder.remember(false_alarm_rate=false_alarm_rate)
     for note in Baseline(out).learnt.notes:
         log.info(note)
-    return explain(out, files, topology=topology, report=Path(out) / REPORT)
+    return cast(list[Explanation], explain(out, files, topology=topology, report=Path(out) / REPORT))
 
 
 def demo(

@@ -9,6 +9,7 @@ from evidencekit.errors import InputError
 from evidencekit.explainers.explanation import Explanation
 from evidencekit.explainers.incidents import Incident
 from evidencekit.explainers.page import render_page
+from evidencekit.explainers.threat_reports import ThreatReport
 from evidencekit.saving import check_page, check_picture, write_text
 from evidencekit.workflows.arguments import PathLike
 from evidencekit.workflows.detector import Detector
@@ -58,11 +59,16 @@ def _about_the_model(detector: Detector, budget: float | None) -> dict[str, Any]
     }
 
 
-def write_figures(explanations: Sequence[Explanation], path: Path) -> None:
-    """Several are numbered from 1."""
-    for number, explanation in enumerate(explanations, 1):
-        explanation.save(path.with_stem(f"{path.stem}-{number}") if len(explanations) > 1 else path)
-
-
-def write_findings(explanations: Sequence[Explanation], path: Path) -> None:
-    write_text(path, "".join(json.dumps(explanation.to_ocsf()) + "\n" for explanation in explanations))
+def write_beside(
+    explained: Sequence[Explanation | ThreatReport],
+    findings: Sequence[Explanation | ThreatReport],
+    figure: PathLike | None,
+    ocsf: PathLike | None,
+) -> None:
+    """Several pictures are numbered from 1."""
+    if figure is not None:
+        path = Path(figure)
+        for number, one in enumerate(explained, 1):
+            one.save(path.with_stem(f"{path.stem}-{number}") if len(explained) > 1 else path)
+    if ocsf is not None:
+        write_text(Path(ocsf), "".join(json.dumps(one.to_ocsf()) + "\n" for one in findings))

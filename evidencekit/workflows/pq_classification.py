@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evidencekit.classifiers.power_quality.channels import is_faint, listed, voltage_channels
+from evidencekit.classifiers.power_quality.ensemble import SHIPPED, Ensemble, load_ensemble, read_contents
 from evidencekit.classifiers.power_quality.events import Event, find_events
 from evidencekit.classifiers.power_quality.labels import cut_off, decide
 from evidencekit.classifiers.power_quality.measurements import Measurements, cycle_rms, measure
@@ -22,11 +22,13 @@ from evidencekit.classifiers.power_quality.windows import Windows, fast_transien
 from evidencekit.errors import InputError
 from evidencekit.progress import log
 from evidencekit.readers.waveforms import read_recording
-from evidencekit.saving import check_picture
+from evidencekit.saving import check_page, check_picture
 from evidencekit.workflows.arguments import PathLike, check_range
 
 if TYPE_CHECKING:
-    from evidencekit.classifiers import Ensemble
+    from evidencekit.explainers.threat_reports import ThreatReport
+    from evidencekit.threats import EnsembleVerdict
+    from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Classification:
     labels: np.ndarray
     reasons: np.ndarray  # why a label is not the ensemble's opinion, or ""
     events: list[Event]
+    threats: list[EnsembleVerdict | None] | None = None  # from a reasoner, for each window that holds a wave
+    reports: list[ThreatReport] = field(default_factory=list)  # those on its page
 
     def lines(self) -> Iterator[dict[str, Any]]:
         """A JSON object for each channel and window."""
@@ -63,6 +67,8 @@ class Classification:
             "confidence": _rounded(opinion.max(axis=1), 4),
             "reason": [reason or None for reason in self.reasons],
         }
+        if self.threats is not None:
+            columns["threat"] = [verdict and _briefly(verdict) for verdict in self.threats]
         said, sure = classes[self.probabilities.argmax(axis=2).T], _rounded(self.probabilities.max(axis=2).T, 4)
         for values, labels, confidences in zip(zip(*columns.values(), strict=True), said, sure, strict=True):
             votes = zip(self.members, labels, confidences, strict=True)
@@ -74,7 +80,9 @@ class Classification:
         from evidencekit.classifiers.power_quality.plots import plot_events
 
         check_picture(Path(path))
-        plot_events(Path(self.source).name, self.waveforms, self.events, Path(path))
+        attacked = np.flatnonzero([bool(verdict and verdict.attack) for verdict in self.threats or ()])
+        spans = np.column_stack([self.windows.channel, self.windows.start, self.windows.stop])[attacked]
+        plot_events(Path(self.source).name, self.waveforms, self.events, Path(path), spans)
 
 
 def pq_classify(
@@ -85,26 +93,43 @@ def pq_classify(
     nominal_peak: float | None = None,
     ensemble: Ensemble | PathLike | None = None,
     plot: PathLike | None = None,
+    reasoner: EnsembleReasoner | PathLike | None = None,
+    false_alarm_rate: float | None = None,
+    report: PathLike | None = None,
 ) -> Classification:
     """Classify the voltages in a COMTRADE, CSV or NPY file.
 
     `ensemble` is a loaded ensemble or its folder; without one, the shipped ensemble is used.
+    With a `reasoner`, each window also gets a verdict on attacks, and `report` is a page that explains the gravest.
     """
     for option, value in {"rate": rate, "frequency": frequency, "nominal-peak": nominal_peak}.items():
         check_range(option, value, 1e-9, 1e12)
     if plot is not None:
         check_picture(Path(plot))
+    if reasoner is None and (report is not None or false_alarm_rate is not None):
+        raise InputError("--report and --false-alarm-rate need a reasoner; give --reasoner a tuned run.")
+    if report is not None:
+        check_page(Path(report))
+    folder = ensemble.path if isinstance(ensemble, Ensemble) else SHIPPED if ensemble is None else Path(ensemble)
+    if reasoner is not None:
+        from evidencekit.workflows import pq_reasoning
+        from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
+
+        reasoner = EnsembleReasoner.of(reasoner)
+        pq_reasoning.check_match(reasoner, folder)
     waves, peaks = read_per_unit(file, rate=rate, frequency=frequency, nominal_peak=nominal_peak)
     windows = slide(waves)
     if short := int((windows.stop - windows.start <= SAMPLES - PER_CYCLE // 2).sum()):
         log.info("Filled out to %d cycles by repeating a cycle at one end: %d of the windows.", CYCLES, short)
 
-    if ensemble is None or isinstance(ensemble, str | os.PathLike):
-        from evidencekit.classifiers import load_ensemble
-
-        ensemble = load_ensemble(ensemble)
-    probabilities = ensemble.probabilities(windows.x)
-    classes, measured, rms = tuple(ensemble.classes), measure(windows.x), cycle_rms(waves.values)
+    known = ensemble if isinstance(ensemble, Ensemble) else read_contents(folder)
+    if isinstance(ensemble, Ensemble):
+        probabilities = ensemble.probabilities(windows.x)
+    elif reasoner is not None:
+        probabilities = pq_reasoning.probabilities_beside(reasoner, folder, windows.x)
+    else:
+        probabilities = load_ensemble(folder).probabilities(windows.x)
+    classes, measured, rms = tuple(known.classes), measure(windows.x), cycle_rms(waves.values)
     labels, reasons = decide(
         probabilities.mean(axis=0),
         classes,
@@ -113,10 +138,12 @@ def pq_classify(
         fast_transients(waves, windows),
     )
     events = find_events(waves, rms, windows, measured, labels, reasons)
-    members = tuple(ensemble.members)
+    members = tuple(known.members)
     result = Classification(
         str(file), waves, peaks, windows, measured, members, classes, probabilities, labels, reasons, events
     )
+    if reasoner is not None:
+        result = pq_reasoning.reason(result, reasoner, false_alarm_rate, None if report is None else Path(report))
     if plot is not None:
         result.plot(plot)
     return result
@@ -148,6 +175,11 @@ def read_per_unit(
             *(skipped, FEWEST_CYCLES, FEWEST_PER_CYCLE),
         )
     return waves, peaks
+
+
+def _briefly(verdict: EnsembleVerdict) -> dict[str, Any]:
+    """Less what the window's own line says."""
+    return {key: value for key, value in verdict.to_json().items() if key not in ("id", "source", "row", "members")}
 
 
 def _rounded(values: np.ndarray, digits: int) -> list[Any]:

@@ -13,6 +13,7 @@ import polars as pl
 from evidencekit.classifiers.power_quality import labelled
 from evidencekit.classifiers.power_quality.ensemble import SHIPPED, SIGNALS, identity, load_ensemble, read_contents
 from evidencekit.classifiers.power_quality.outputs import staged_outputs
+from evidencekit.classifiers.power_quality.recorders import as_recorded
 from evidencekit.classifiers.power_quality.signals import Signals, generate
 from evidencekit.classifiers.power_quality.window import CLASSES
 from evidencekit.errors import InputError
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
 
     from evidencekit.classifiers.power_quality.outputs import Draw
 
-_FIELD = 0.4
-"""The share of tuning signals that have what recordings bring. Test signals keep to the published ranges."""
+_RECORDED, _QUIETER = 0.22, 35
+"""The share of tuning signals that have what recordings bring. As many again also have so many dB less noise."""
 _STREAM = 3
 """An ensemble's own training, validation and test signals come from the random streams before this one."""
 _FEWEST_OWN = 20
@@ -51,7 +52,7 @@ def pq_outputs(
 ) -> Written:
     """Write `outputs.csv` and `fingerprints.json` of the ensemble in `run`, or else the shipped one, to a folder.
 
-    `signals` is the number of test signals for each attack and threat model. Tuning gets some 45 times as many rows.
+    `signals` is the number of test signals for each attack and threat model. Tuning gets some 80 times as many rows.
     """
     check_seed(seed)
     check_range("signals", signals, 4, 10_000)
@@ -84,15 +85,21 @@ def pq_outputs(
 
 
 def _simulated(seed: int) -> Draw:
-    """Every draw has signals of its own."""
-    draws = count(1)
+    """Every draw has signals of its own. Those of the test keep to the published ranges."""
+    draws, rng = count(1), np.random.default_rng((seed, _STREAM))
+
+    def some(size: int, field: float, quieter: float = 0) -> Signals:
+        made = generate(-(-size // len(CLASSES)), (seed, _STREAM, next(draws)), field, quieter)
+        # The classes come in turn, so small draws would all have the first few.
+        return made.take(np.roll(np.arange(len(made)), rng.integers(len(made)))[:size])
 
     def draw(split: str, size: int) -> tuple[Signals, np.ndarray]:
-        number = next(draws)
-        made = generate(-(-size // len(CLASSES)), (seed, _STREAM, number), _FIELD * (split != "test"))
-        # The classes come in turn, so small draws would all have the first few.
-        kept = np.roll(np.arange(len(made)), number * size)[:size]
-        return made.take(kept), np.char.add(f"{number}-", kept.astype(str))
+        recorded = round(size * _RECORDED * (split != "test"))
+        parts = [as_recorded(some(recorded, 1, quieter), rng) for quieter in (0, _QUIETER) if recorded]
+        parts.append(some(size - 2 * recorded, 0))
+        signals = Signals(np.concatenate([part.x for part in parts]), np.concatenate([part.y for part in parts]))
+        # Mixed, since an attack may treat the signals in batches.
+        return signals.take(rng.permutation(size)), np.char.add(f"{next(draws)}-", np.arange(size).astype(str))
 
     return draw
 

@@ -18,12 +18,12 @@ from evidencekit.ensembles import ATTACK, CLASS, NONE, Outputs
 from evidencekit.llm.calibration import Calibration, decide
 from evidencekit.progress import log
 from evidencekit.tables.splits import TRAIN, VALIDATION
+from evidencekit.threats import UNKNOWN
 
 from .facts import RANKS, Facts, Witnesses, surest
 from .meter import marks_of, network, normal_scores
 from .questions import true_answers
 
-UNKNOWN = "unknown"
 _UNSURE = 0.6
 _MOST_ROWS = 40_000
 _Fit = Callable[[np.ndarray, np.ndarray, int], Any]

@@ -6,11 +6,13 @@ runner-up. What a model learns of one pair of classes then holds for every pair,
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
+from scipy.special import logit
 
 from evidencekit.cases import AS_READ
 from evidencekit.ensembles import ATTACK, CLASS, NONE, SIGNAL, Outputs
@@ -19,8 +21,17 @@ from .knowledge import Knowledge
 from .meter import Meter
 
 RANKS, OTHER = ("first", "second", "third"), "other"
-ENSEMBLE, FINGERPRINTS = "ensemble", "fingerprints"
-_DIGITS = 4
+ENSEMBLE, FINGERPRINTS, WEIGHING = "ensemble", "fingerprints", "weighing"
+_DIGITS, _MOVERS = 4, 3
+_SLIGHT = 0.1
+
+
+@dataclass(frozen=True)
+class Dial:
+    """How a number is read off a meter: from its probabilities, and the choices of the same rows."""
+
+    meter: str
+    read: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,7 @@ class Fact:
     values: pl.Series
     columns: tuple[str, ...]
     derivation: str
+    dial: Dial | None = None
 
     @property
     def key(self) -> str:
@@ -66,14 +78,65 @@ def measured_values(outputs: Outputs) -> np.ndarray:
 
 def gather(outputs: Outputs, witnesses: Witnesses, folds: np.ndarray | None = None) -> Facts:
     """`folds` are those of the meters' own training rows."""
-    readings = {name: meter.read(measured_values(outputs), folds) for name, meter in witnesses.meters.items()}
+    measuring = (name for name in witnesses.meters if name != WEIGHING)
+    readings = {name: witnesses.meters[name].read(measured_values(outputs), folds) for name in measuring}
     choices = _choices(outputs.mean, readings.get(CLASS))
     columns = [*_of_members(outputs, choices), *_of_ensemble(outputs, choices)]
     if witnesses.knowledge:
         columns += _of_fingerprints(outputs, choices, witnesses.knowledge, witnesses.clean)
     if readings:
         columns += _of_signal(outputs, choices, readings, witnesses.attacks)
-    return Facts(choices, columns)
+    facts = Facts(choices, columns)
+    if WEIGHING not in witnesses.meters:
+        return facts
+    weights = witnesses.meters[WEIGHING].read(weighed_values(outputs, facts), folds)
+    how, cells = (
+        "a network's probability that it is the true class",
+        tuple(dict.fromkeys(c for f in columns for c in f.columns)),
+    )
+    dials = {rank: Dial(WEIGHING, partial(_of_rank, at)) for at, rank in enumerate(RANKS[: choices.shape[1]])}
+    weighed = [
+        Fact(WEIGHING, f"weight for {r}", _number(d.read(weights, choices)), cells, how, d) for r, d in dials.items()
+    ]
+    return Facts(choices, columns + weighed)
+
+
+def meter_inputs(meter: str, facts: Facts) -> list[Fact]:
+    """The numbers that a meter reads."""
+    if meter == WEIGHING:
+        return [fact for fact in facts.columns if fact.values.dtype != pl.String and fact.modality != WEIGHING]
+    return [fact for fact in facts.columns if fact.derivation == AS_READ]
+
+
+def weighed_values(outputs: Outputs, facts: Facts) -> np.ndarray:
+    """Every other number, and then which classes the first two choices are."""
+    named = [facts.choices[:, rank, None] == np.arange(len(outputs.classes)) for rank in (0, 1)]
+    return np.column_stack([*(fact.values.to_numpy() for fact in meter_inputs(WEIGHING, facts)), *named])
+
+
+def movers(dial: Dial, outputs: Outputs, facts: Facts, witnesses: Witnesses) -> list[Fact]:
+    """Of one signal: the inputs whose usual values would move the dial furthest, so that it is no black box."""
+    row = (weighed_values(outputs, facts) if dial.meter == WEIGHING else measured_values(outputs))[0]
+    readings, inputs = witnesses.meters[dial.meter].occluded(row), meter_inputs(dial.meter, facts)
+    odds = logit(np.clip(dial.read(readings, facts.choices.repeat(len(readings), axis=0)), 1e-6, 1 - 1e-6))
+    moved = np.abs(odds[1 : 1 + len(inputs)] - odds[0])
+    return [inputs[at] for at in np.argsort(-moved, kind="stable")[:_MOVERS] if moved[at] > _SLIGHT]
+
+
+def _of_rank(rank: int, weights: np.ndarray, _: np.ndarray) -> np.ndarray:
+    return weights[:, rank]
+
+
+def _fit(rank: int, fits: np.ndarray, choices: np.ndarray) -> np.ndarray:
+    return fits[np.arange(len(fits)), choices[:, rank]] + 1e-9
+
+
+def _edge(rank: int, fits: np.ndarray, choices: np.ndarray) -> np.ndarray:
+    return _fit(rank, fits, choices) / (_fit(rank, fits, choices) + _fit(0, fits, choices))
+
+
+def _tampered(kinds: np.ndarray, _: np.ndarray) -> np.ndarray:
+    return kinds[:, 1:].sum(axis=1)
 
 
 def rank_of(classes: np.ndarray, choices: np.ndarray) -> np.ndarray:
@@ -104,7 +167,7 @@ def _number(values: np.ndarray) -> pl.Series:
 
 def _words(names: tuple[str, ...] | list[str], positions: np.ndarray) -> pl.Series:
     """Position -1 is none."""
-    return pl.Series([*names, NONE]).gather(positions).str.to_lowercase()
+    return pl.Series([*names, NONE]).gather(positions)
 
 
 def _by_rank(values: np.ndarray, choices: np.ndarray) -> dict[str, np.ndarray]:
@@ -183,15 +246,14 @@ def _of_signal(
         # By way of text, so that the value is the cell's and not its nearest 32-bit number.
         as_read = pl.Series(values, nan_to_null=True).cast(pl.String).cast(pl.Float64)
         yield Fact(SIGNAL, name, as_read, (f"{SIGNAL}:{name}",), AS_READ)
-    fits, found = _by_rank(readings[CLASS] + 1e-9, choices), {}
-    for rank, fit in fits.items():
-        found[f"fit for {rank}"] = _number(fit), "that class's probability from the measurements alone"
-        if rank != RANKS[0]:
-            edge = fit / (fit + fits[RANKS[0]])
-            found[f"edge for {rank}"] = _number(edge), "that class's fit, as a share with the first choice's"
+    cells, dials = tuple(f"{SIGNAL}:{name}" for name in outputs.measurements), {}
+    for at, rank in enumerate(RANKS[: choices.shape[1]]):
+        dials[f"fit for {rank}"] = Dial(CLASS, partial(_fit, at)), "its probability from the measurements alone"
+        if at:
+            dials[f"edge for {rank}"] = Dial(CLASS, partial(_edge, at)), "its fit, as a share with the first choice's"
     if ATTACK in readings:
-        kinds = readings[ATTACK][:, 1:]
-        found["tamper score"] = _number(kinds.sum(axis=1)), "the probability of an attack from the measurements alone"
-        found["trace"] = _words(attacks[1:], kinds.argmax(axis=1)), "the attack that the measurements most resemble"
-    for name, (values, how) in found.items():
-        yield Fact(SIGNAL, name, values, tuple(f"{SIGNAL}:{name}" for name in outputs.measurements), how)
+        dials["tamper score"] = Dial(ATTACK, _tampered), "the probability of an attack from the measurements alone"
+        trace = _words(attacks[1:], readings[ATTACK][:, 1:].argmax(axis=1))
+        yield Fact(SIGNAL, "trace", trace, cells, "the attack that the measurements most resemble")
+    for name, (dial, how) in dials.items():
+        yield Fact(SIGNAL, name, _number(dial.read(readings[dial.meter], choices)), cells, how, dial)

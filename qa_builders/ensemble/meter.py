@@ -1,9 +1,10 @@
-"""What the measurements alone suggest. It never sees a member's output, so an attack on the members misses it."""
+"""A small network that sums up many numbers in a few, since a prompt has room for only a few."""
 
 from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +26,15 @@ class Meter:
     """A small network for each fold of the training rows, on normal scores. New rows get the mean of all."""
 
     quantiles: np.ndarray
+    usual: np.ndarray
+    """Each input's median on clean rows."""
     hidden: np.ndarray
     output: np.ndarray
     """Each layer is by fold, and has its biases as a last row."""
 
     def by_fold(self, values: np.ndarray) -> np.ndarray:
-        hidden = np.maximum(normal_scores(values, self.quantiles) @ self.hidden[:, :-1] + self.hidden[:, -1:], 0)
+        x = _in_pieces(normal_scores(values, self.quantiles), (self.hidden.shape[1] - 1) // values.shape[1])
+        hidden = np.maximum(x @ self.hidden[:, :-1] + self.hidden[:, -1:], 0)
         return softmax(hidden @ self.output[:, :-1] + self.output[:, -1:], axis=2)
 
     def read(self, values: np.ndarray, folds: np.ndarray | None = None) -> np.ndarray:
@@ -40,6 +44,10 @@ class Meter:
             each, own = self.by_fold(values[at]), np.full(len(at), -1) if folds is None else folds[at]
             parts.append(np.where(own[:, None] < 0, each.mean(axis=0), each[own, np.arange(len(at))]))
         return np.concatenate(parts)
+
+    def occluded(self, row: np.ndarray) -> np.ndarray:
+        """The reading of one row, and then its reading with each input in turn at its usual value."""
+        return self.read(np.vstack([row, np.where(np.eye(len(row), dtype=bool), self.usual, row)]))
 
 
 def marks_of(values: np.ndarray) -> np.ndarray:
@@ -58,6 +66,14 @@ def normal_scores(values: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
     return np.nan_to_num(ndtri(np.column_stack(columns) / 2)).astype(np.float32)
 
 
+def _in_pieces(scores: np.ndarray, pieces: int) -> np.ndarray:
+    """A ramp for each stretch of a score's range, which lets a network set thresholds as readily as a tree does."""
+    if pieces == 1:
+        return scores
+    edges = np.linspace(-2.5, 2.5, pieces + 1).tolist()
+    return np.hstack([np.clip((scores - low) / (high - low), 0, 1) - 0.5 for low, high in pairwise(edges)])
+
+
 def deal_folds(units: np.ndarray, train: np.ndarray, seed: int) -> np.ndarray:
     """A fold for each training row, the same within a unit, and -1 for the others."""
     _, unit = np.unique(units[train], return_inverse=True)
@@ -70,15 +86,17 @@ def deal_folds(units: np.ndarray, train: np.ndarray, seed: int) -> np.ndarray:
 def network(x: np.ndarray, y: np.ndarray, seed: int) -> MLPClassifier:
     """It takes a fixed number of updates, whatever the number of rows."""
     epochs = int(np.clip(_UPDATES * 200 // len(y), 10, 400))
-    model = MLPClassifier((_HIDDEN,), alpha=0.1, max_iter=epochs, random_state=seed)
+    model = MLPClassifier((_HIDDEN,), alpha=0.05, max_iter=epochs, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return model.fit(x, y)
 
 
-def fit_meter(values: np.ndarray, y: np.ndarray, answers: int, folds: np.ndarray, seed: int) -> Meter:
+def fit_meter(
+    values: np.ndarray, y: np.ndarray, answers: int, folds: np.ndarray, usual: np.ndarray, seed: int, pieces: int = 1
+) -> Meter:
     kept = np.random.default_rng(seed).permutation(np.flatnonzero(folds >= 0))[:_MOST_ROWS]
     quantiles, y, folds = marks_of(values[kept]), y[kept], folds[kept]
-    x = normal_scores(values[kept], quantiles)
+    x = _in_pieces(normal_scores(values[kept], quantiles), pieces)
     hidden = np.zeros((_FOLDS, x.shape[1] + 1, _HIDDEN), np.float32)
     output = np.zeros((_FOLDS, _HIDDEN + 1, answers), np.float32)
     output[:, -1] = _ABSENT
@@ -87,7 +105,7 @@ def fit_meter(values: np.ndarray, y: np.ndarray, answers: int, folds: np.ndarray
         hidden[fold], last = map(np.vstack, zip(model.coefs_, model.intercepts_, strict=True))
         # Of two classes, scikit-learn scores only the second.
         output[fold][:, model.classes_] = np.hstack([0 * last, last]) if len(model.classes_) == 2 else last
-    return Meter(quantiles, hidden, output)
+    return Meter(quantiles, marks_of(values[usual])[:, _QUANTILES // 2], hidden, output)
 
 
 def save_meters(meters: dict[str, Meter], path: Path) -> None:

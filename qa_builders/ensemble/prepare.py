@@ -15,7 +15,7 @@ from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec, fold
 from evidencekit.tables.splits import SPLITS, TEST, TRAIN, UNUSED, VALIDATION, Split, split_rows
 
-from .facts import RANKS, Facts, Witnesses, gather, measured_values
+from .facts import OTHER, RANKS, WEIGHING, Facts, Witnesses, gather, measured_values, weighed_values
 from .knowledge import Knowledge
 from .meter import deal_folds, fit_meter
 from .questions import Question, allowed_answers, decision_of, fit_question, true_answers
@@ -24,6 +24,7 @@ _SIDES = dict(zip(SPLITS, range(3), strict=True)) | {"training": TRAIN, "testing
 _SIDES |= dict.fromkeys(("val", "valid", "dev"), VALIDATION)
 _FEWEST_TRAINING_ROWS = 40
 _FINGERPRINTED = 0.2
+_PIECES = 7
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,9 @@ def set_aside(split: Split, seed: int) -> np.ndarray:
     return (split.side == TRAIN) & np.isin(split.units, chosen)
 
 
-def fit(outputs: Outputs, split: Split, knowledge: Knowledge | None, token_budget: int, seed: int) -> Fitted:
+def fit(
+    outputs: Outputs, split: Split, knowledge: Knowledge | None, weigh: bool, token_budget: int, seed: int
+) -> Fitted:
     train = split.side == TRAIN
     if train.sum() < _FEWEST_TRAINING_ROWS:
         raise InputError(
@@ -85,14 +88,13 @@ def fit(outputs: Outputs, split: Split, knowledge: Knowledge | None, token_budge
     folds, meters = deal_folds(split.units, train, seed), {}
     if outputs.measurements:
         log.info("Learning what the measurements alone suggest")
-        meters[CLASS] = fit_meter(measured_values(outputs), outputs.truth, len(outputs.classes), folds, seed)
+        meters[CLASS] = fit_meter(measured_values(outputs), outputs.truth, len(outputs.classes), folds, clean, seed)
         if len(attacks) > 1:
             kinds = perturbation.replace_strict(attacks, range(len(attacks)), default=0).to_numpy()
-            meters[ATTACK] = fit_meter(measured_values(outputs), kinds, len(attacks), folds, seed)
+            meters[ATTACK] = fit_meter(measured_values(outputs), kinds, len(attacks), folds, clean, seed, _PIECES)
     witnesses = Witnesses(knowledge, meters, attacks, outputs.confidence[:, clean].mean(axis=1).tolist())
     facts = gather(outputs, witnesses, folds)
     answers = true_answers(outputs, facts)
-    known = facts.take(np.flatnonzero(train))
     usual = clean & (answers[CLASS] == RANKS[0])
     if not usual.any() or (answers[CLASS][train] == RANKS[0]).all():
         which = "right on every" if usual.any() else "wrong on every clean"
@@ -100,7 +102,11 @@ def fit(outputs: Outputs, split: Split, knowledge: Knowledge | None, token_budge
             f"The ensemble is {which} training row, so there is nothing to learn; check the labels, and give "
             "probabilities on rows that the members were not trained on."
         )
-    questions = {}
+    if weigh:
+        ranks = np.argmax(answers[CLASS][:, None] == np.array([*RANKS, OTHER]), axis=1)
+        meters[WEIGHING] = fit_meter(weighed_values(outputs, facts), ranks, len(RANKS) + 1, folds, clean, seed)
+        facts = gather(outputs, witnesses, folds)
+    known, questions = facts.take(np.flatnonzero(train)), {}
     for name, listed in _asked(outputs, attacks).items():
         log.info("Choosing evidence for the %s", name.replace("_", " "))
         decision, truth = decision_of(name, listed, answers[name][train]), answers[name][train]

@@ -4,31 +4,47 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import polars as pl
 
-from evidencekit.cases import AS_READ, Answer, Case, Decision, Evidence, Source
-from evidencekit.ensembles import ATTACK, CLASS, MEMBER, NONE, Outputs
+from evidencekit.cases import AS_READ, Answer, Case, Decision, Evidence
+from evidencekit.ensembles import ATTACK, CLASS, MEMBER, NONE, SIGNAL, Outputs
+from evidencekit.prompt import estimate_tokens
 from evidencekit.tables.benign import Benign
 from evidencekit.tables.derive import Feature
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.familiar import Familiar
-from evidencekit.tables.items import fit_item
+from evidencekit.tables.items import Item, fit_item
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.selection import select
 from evidencekit.tables.spec import Column, Spec
 
-from .facts import OTHER, RANKS, Fact, Facts, rank_of, surest
+from .facts import ENSEMBLE, FINGERPRINTS, OTHER, RANKS, WEIGHING, Fact, Facts, Witnesses, movers, rank_of, surest
 
 _QUESTIONS = {
     ATTACK: "Was this signal perturbed to fool the ensemble?",
     CLASS: "Which choice of the ensemble is the true class?",
     MEMBER: "Which member should be trusted?",
 }
-_MOST_CHOSEN = {ATTACK: 8, CLASS: 10, MEMBER: 7}
-_STAND_INS = ("pick", "agreement", "nearest fingerprint", "tamper score", "fit for first")
-"""How the names end of the items that speak for a modality from which selection took nothing."""
+_MOST_CHOSEN = {ATTACK: 6, CLASS: 4, MEMBER: 4}
+_UNWEIGHED = 2
+"""So many times as many items are chosen for the class where there is no weighing to sum them up."""
+_WEIGHTS = [0.03, 0.1, 0.25, 0.4, 0.5, 0.7, 0.9]
+_CORE = {
+    ATTACK: {
+        "signal:tamper score": [0.1, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99],
+        "ensemble:closest call": [0.003, 0.01, 0.03, 0.1, 0.5],
+    },
+    CLASS: {"weighing:weight for second": _WEIGHTS, "weighing:weight for third": _WEIGHTS},
+    MEMBER: {"ensemble:surest for first": [], "ensemble:surest for second": [], "weighing:weight for second": [0.5]},
+}
+"""What each decision is always asked with. A probability has natural cuts, finer than selection would leave it."""
+_MOST_HEARD = 6
+"""Every prompt opens with each member's pick, unless there are more members than this."""
+_STAND_INS = {ENSEMBLE: "agreement", FINGERPRINTS: "nearest fingerprint", SIGNAL: "fit for first"}
+"""The item that speaks for a modality from which selection took nothing."""
 
 
 @dataclass(frozen=True)
@@ -39,24 +55,34 @@ class Question:
     def encode(self, outputs: Outputs, facts: Facts, answers: np.ndarray | None = None) -> Encoded:
         return self.encoder.encode(as_rows(outputs, facts, answers))
 
-    def cases(self, encoded: Encoded, index: np.ndarray, outputs: Outputs, facts: Facts) -> list[Case]:
-        """In full: each item cites the cells of the file, and names the class that it is about."""
-        by_key, cases = {fact.key: fact for fact in facts.columns}, []
-        for at, case in zip(index.tolist(), self.encoder.cases(encoded, index), strict=True):
-            named = {rank: outputs.classes[choice] for rank, choice in zip(RANKS, facts.choices[at], strict=False)}
-            said, known = (tuple(_cited(one, by_key, named) for one in part) for part in (case.evidence, case.facts))
-            channel = outputs.column("channel")[at]
-            cases.append(replace(case, evidence=said, facts=known, location={"channel": channel} if channel else {}))
-        return cases
+    def case(self, outputs: Outputs, facts: Facts, witnesses: Witnesses) -> Case:
+        """Of one signal, in full: each item cites the cells of the file, and names the class that it is about."""
+        [case], by_key = self.encoder.cases(self.encode(outputs, facts), [0]), {f.key: f for f in facts.columns}
+        classes = {rank: outputs.classes[choice] for rank, choice in zip(RANKS, facts.choices[0], strict=False)}
+
+        def title(fact: Fact) -> str:
+            stem, _, rank = fact.name.rpartition(" for ")
+            ranked = stem and rank in classes and fact.derivation != AS_READ
+            return f"{stem} for {classes[rank]} ({rank} choice)" if ranked else fact.name
+
+        @cache
+        def cited(item: Evidence) -> Evidence:
+            own = [by_key[key] for key in item.source.columns]
+            source = replace(item.source, columns=tuple(dict.fromkeys(name for fact in own for name in fact.columns)))
+            if item.typical:
+                return replace(item, source=source)
+            how = own[0].derivation
+            if own[0].dial and (moving := movers(own[0].dial, outputs, facts, witnesses)):
+                how += f", moved most by {', '.join(f'{title(fact)} {_reading(fact)}' for fact in moving)}"
+            return replace(item, name=title(own[0]), source=replace(source, derivation=how))
+
+        channel = outputs.column("channel")[0]
+        said, known = (tuple(map(cited, part)) for part in (case.evidence, case.facts))
+        return replace(case, evidence=said, facts=known, location={"channel": channel} if channel else {})
 
 
-def _cited(item: Evidence, facts: dict[str, Fact], classes: dict[str, str]) -> Evidence:
-    own = [facts[key] for key in item.source.columns]
-    columns = tuple(dict.fromkeys(column for fact in own for column in fact.columns))
-    how = item.source.derivation if item.typical else own[0].derivation
-    stem, _, rank = item.name.rpartition(" for ")
-    name = f"{stem} for {classes[rank]} ({rank} choice)" if stem and rank in classes and how != AS_READ else item.name
-    return replace(item, name=name, source=Source(item.source.file, item.source.rows, columns, how))
+def _reading(fact: Fact) -> str:
+    return "blank" if fact.values[0] is None else f"{fact.values[0]:g}"
 
 
 def true_answers(outputs: Outputs, facts: Facts) -> dict[str, np.ndarray]:
@@ -99,22 +125,30 @@ def fit_question(
     decision: Decision, facts: Facts, answers: np.ndarray, usual: np.ndarray, units: np.ndarray, budget: int, seed: int
 ) -> Question:
     """All the arguments are of training rows. `usual` marks those that set each item's benign value."""
-    columns = [fact for fact in facts.columns if fact.values.n_unique() > 1] or facts.columns[:1]
-    values, count = [fact.values for fact in columns], len(columns)
-    chosen: dict[int, list[float]] = {}
+    columns, name = facts.columns, decision.name
+    chosen = {key: cuts for key, cuts in _CORE[name].items() if any(fact.key == key for fact in columns)}
     if len(decision.answers) > 1:
-        chosen = select(values, range(count), [False] * count, answers, units, False, _MOST_CHOSEN[decision.name], seed)
-    heard = {columns[at].modality for at in chosen}
-    for ending in _STAND_INS:
-        for at, fact in enumerate(columns):
-            if fact.name.endswith(ending) and fact.modality not in heard and fact.derivation != AS_READ:
-                chosen[at] = [] if fact.values.dtype == pl.String else [0.5]
-                heard.add(fact.modality)
-    spec = Spec(columns={fact.key: _described(fact) for fact in columns})
-    items = [
-        fit_item(Feature("value", (columns[at].key,)), values[at], usual, cuts, spec)
-        for at, cuts in (chosen or {0: []}).items()
+        # The weighing would crowd out the evidence behind it, which is what an operator can check.
+        varying = [fact for fact in columns if fact.values.n_unique() > 1 and fact.modality != WEIGHING]
+        values, most = [fact.values for fact in varying], _MOST_CHOSEN[name] * (1 if chosen else _UNWEIGHED)
+        found = select(values, range(len(values)), [False] * len(values), answers, units, False, most, seed)
+        chosen |= {varying[at].key: cuts for at, cuts in found.items() if varying[at].key not in chosen}
+    spec, facts_by_key = Spec(columns={fact.key: _described(fact) for fact in columns}), {f.key: f for f in columns}
+
+    def item(key: str, cuts: list[float]) -> Item:
+        values = facts_by_key[key].values
+        return fit_item(Feature("value", (key,)), values, usual, [] if values.dtype == pl.String else cuts, spec)
+
+    picks = [fact.key for fact in columns if fact.name == f"{fact.modality} pick"]
+    heard = {facts_by_key[key].modality for key in chosen}
+    opening = picks if len(picks) <= _MOST_HEARD else []
+    opening += [
+        f.key for f in columns if f.modality not in heard and f.key == f"{f.modality}:{_STAND_INS.get(f.modality)}"
     ]
+    # These come first, where most prompts share them and the model reads them once for a batch.
+    items = [replace(item(key, [0.5]), always=True) for key in opening]
+    budget += sum(max(map(estimate_tokens, one.statements)) for one in items)
+    items += [item(key, cuts) for key, cuts in chosen.items() if key not in opening]
     return Question(decision, Encoder(items, [], Benign({}, {}), Familiar({}, {}, []), budget))
 
 

@@ -83,22 +83,21 @@ def perform(outputs: Outputs, calls: Calls, intrusions: Sequence[str]) -> Perfor
     due, conditions = _actions(outputs, truth, kinds, intrusions), conditions_of(outputs)
 
     def outcome(at: np.ndarray) -> Outcome:
-        attacks: list[float | None] = [None] * 4
+        detected = false = typed = typed_f1 = None
         if called is not None:
-            alarms, present = called[at] != NONE, np.unique(kinds[at])
-            attacks = [
-                _mean(alarms[kinds[at] != NONE]),
-                _mean(alarms[kinds[at] == NONE]),
-                _mean(called[at] == kinds[at]),
-            ]
-            attacks.append(float(f1_score(kinds[at], called[at], labels=present, average="macro")))
+            alarms, attacked = called[at] != NONE, kinds[at] != NONE
+            detected, false, typed = _mean(alarms[attacked]), _mean(alarms[~attacked]), _mean(called[at] == kinds[at])
+            typed_f1 = float(f1_score(kinds[at], called[at], labels=np.unique(kinds[at]), average="macro"))
         return Outcome(
-            len(rows[at]),
-            float(np.mean(calls.classes[at] == truth[at])),
-            float(f1_score(truth[at], calls.classes[at], average="macro")),
-            *attacks,  # type: ignore[arg-type]
-            float(trusted[at].mean()),
-            None if acted is None else _mean(acted[at] == due[at]),
+            cases=len(rows[at]),
+            accuracy=float(np.mean(calls.classes[at] == truth[at])),
+            macro_f1=float(f1_score(truth[at], calls.classes[at], average="macro")),
+            detection_rate=detected,
+            false_alarm_rate=false,
+            attack_type=typed,
+            attack_type_f1=typed_f1,
+            trusted_member=float(trusted[at].mean()),
+            action=None if acted is None else _mean(acted[at] == due[at]),
         )
 
     threats = {name: rows[threats_of(outputs) == name] for name in (ONE_MEMBER, ALL_MEMBERS)}
