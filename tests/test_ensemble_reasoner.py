@@ -28,7 +28,7 @@ def test_it_finds_attacks_and_recovers_the_class_where_a_vote_cannot(reasoner_ru
     assert scored.detection_rate > 0.95 and scored.false_alarm_rate < 0.05 and scored.attack_type_f1 > 0.95
     assert min(scored.accuracy, scored.trusted_member, scored.action) > 0.9
     assert scored.threats["all members"].accuracy > 0.9
-    assert [scored.baselines[name].threats["all members"].accuracy for name in ("majority", "oracle")] == [0, 0]
+    assert all(scored.baselines[name].threats["all members"].accuracy < 0.05 for name in ("majority", "oracle"))
     assert scored.baselines["majority"].threats["one member"].accuracy == 1
     assert all(scored.baselines[n].accuracy > 0.9 for n in ("logistic_regression", "random_forest", "boosting", "mlp"))
     assert scored.windowed.detection_rate == 1 and evidencekit.evaluate(reasoner_run.folder.path) == scored

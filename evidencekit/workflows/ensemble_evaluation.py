@@ -86,7 +86,7 @@ def evaluate_with(
     outputs, intrusions = signals.outputs, run.built.intrusions
     log.info("Scoring %s signals", f"{len(index):,}")
     verdicts = judge(signals)
-    own = _calls(outputs, verdicts)
+    own = calls_of(outputs, verdicts)
     rules = by_rule(outputs, stored.outputs.take(np.flatnonzero(side == TRAIN)), run.witnesses)
     learnt = Learners(stored.outputs, stored.facts, side, run.built.seed).calls(outputs, signals.facts, budget)
     oracle = {"oracle": rules.pop("oracle")}
@@ -105,7 +105,7 @@ def evaluate_with(
     )
 
 
-def _calls(outputs: Outputs, verdicts: Sequence[EnsembleVerdict]) -> Calls:
+def calls_of(outputs: Outputs, verdicts: Sequence[EnsembleVerdict]) -> Calls:
     members = {name: at for at, name in enumerate(outputs.members)} | {NONE: -1}
     return Calls(
         np.array([outputs.classes.index(verdict.label) for verdict in verdicts]),

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _RECORDED, _QUIETER = 0.22, 35
 """The share of tuning signals that have what recordings bring. As many again also have so many dB less noise."""
+_COMMON = CLASSES.index("harmonics")
 _STREAM = 3
 """An ensemble's own training, validation and test signals come from the random streams before this one."""
 _FEWEST_OWN = 20
@@ -93,9 +94,15 @@ def _simulated(seed: int) -> Draw:
         # The classes come in turn, so small draws would all have the first few.
         return made.take(np.roll(np.arange(len(made)), rng.integers(len(made)))[:size])
 
+    def usual(size: int) -> Signals:
+        """Most recordings are quiet, and hold the first few classes."""
+        made = some(3 * size, 1, _QUIETER)
+        chance = np.select([made.y == 0, made.y < _COMMON], [16.0, 4.0], 1.0)
+        return made.take(rng.choice(len(made), size, replace=False, p=chance / chance.sum()))
+
     def draw(split: str, size: int) -> tuple[Signals, np.ndarray]:
         recorded = round(size * _RECORDED * (split != "test"))
-        parts = [as_recorded(some(recorded, 1, quieter), rng) for quieter in (0, _QUIETER) if recorded]
+        parts = [as_recorded(part, rng) for part in (some(recorded, 1), usual(recorded))] if recorded else []
         parts.append(some(size - 2 * recorded, 0))
         signals = Signals(np.concatenate([part.x for part in parts]), np.concatenate([part.y for part in parts]))
         # Mixed, since an attack may treat the signals in batches.

@@ -27,14 +27,21 @@ from .questions import true_answers
 _UNSURE = 0.6
 _MOST_ROWS = 40_000
 _Fit = Callable[[np.ndarray, np.ndarray, int], Any]
+
+
+def _boosting(x: np.ndarray, y: np.ndarray, seed: int) -> HistGradientBoostingClassifier:
+    # The library stops early on large tables, but its stratified hold-out fails on a class of one row.
+    stopping = "auto" if np.unique(y, return_counts=True)[1].min() > 1 else False
+    settings = {"l2_regularization": 1.0, "max_features": 0.3, "early_stopping": stopping, "random_state": seed}
+    return HistGradientBoostingClassifier(**settings).fit(x, y)
+
+
 _LEARNERS: dict[str, _Fit] = {
     "logistic_regression": lambda x, y, _: LogisticRegression(max_iter=200).fit(x, y),
     "random_forest": lambda x, y, seed: RandomForestClassifier(min_samples_leaf=2, n_jobs=-1, random_state=seed).fit(
         x, y
     ),
-    "boosting": lambda x, y, seed: HistGradientBoostingClassifier(
-        l2_regularization=1.0, max_features=0.3, early_stopping=False, random_state=seed
-    ).fit(x, y),
+    "boosting": _boosting,
     "mlp": network,
 }
 TRAINED = tuple(_LEARNERS)

@@ -91,10 +91,10 @@ def gather(outputs: Outputs, witnesses: Witnesses, folds: np.ndarray | None = No
         return facts
     weights = witnesses.meters[WEIGHING].read(weighed_values(outputs, facts), folds)
     how, cells = (
-        "a network's probability that it is the true class",
+        "its share against the first choice, by a network on all the other numbers",
         tuple(dict.fromkeys(c for f in columns for c in f.columns)),
     )
-    dials = {rank: Dial(WEIGHING, partial(_of_rank, at)) for at, rank in enumerate(RANKS[: choices.shape[1]])}
+    dials = {rank: Dial(WEIGHING, partial(_of_rank, at)) for at, rank in enumerate(RANKS[: choices.shape[1]]) if at}
     weighed = [
         Fact(WEIGHING, f"weight for {r}", _number(d.read(weights, choices)), cells, how, d) for r, d in dials.items()
     ]
@@ -124,7 +124,7 @@ def movers(dial: Dial, outputs: Outputs, facts: Facts, witnesses: Witnesses) -> 
 
 
 def _of_rank(rank: int, weights: np.ndarray, _: np.ndarray) -> np.ndarray:
-    return weights[:, rank]
+    return weights[:, rank] / (weights[:, rank] + weights[:, 0] + 1e-12)
 
 
 def _fit(rank: int, fits: np.ndarray, choices: np.ndarray) -> np.ndarray:

@@ -88,7 +88,9 @@ def fit(
     folds, meters = deal_folds(split.units, train, seed), {}
     if outputs.measurements:
         log.info("Learning what the measurements alone suggest")
-        meters[CLASS] = fit_meter(measured_values(outputs), outputs.truth, len(outputs.classes), folds, clean, seed)
+        meters[CLASS] = fit_meter(
+            measured_values(outputs), outputs.truth, len(outputs.classes), folds, clean, seed, _PIECES
+        )
         if len(attacks) > 1:
             kinds = perturbation.replace_strict(attacks, range(len(attacks)), default=0).to_numpy()
             meters[ATTACK] = fit_meter(measured_values(outputs), kinds, len(attacks), folds, clean, seed, _PIECES)

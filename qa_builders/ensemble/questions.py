@@ -28,10 +28,10 @@ _QUESTIONS = {
     CLASS: "Which choice of the ensemble is the true class?",
     MEMBER: "Which member should be trusted?",
 }
-_MOST_CHOSEN = {ATTACK: 6, CLASS: 4, MEMBER: 4}
-_UNWEIGHED = 2
+_MOST_CHOSEN = {ATTACK: 6, CLASS: 3, MEMBER: 3}
+_UNWEIGHED = 3
 """So many times as many items are chosen for the class where there is no weighing to sum them up."""
-_WEIGHTS = [0.03, 0.1, 0.25, 0.4, 0.5, 0.7, 0.9]
+_WEIGHTS = [0.03, 0.15, 0.35, 0.5, 0.7, 0.9, 0.99]
 _CORE = {
     ATTACK: {
         "signal:tamper score": [0.1, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99],
