@@ -23,7 +23,7 @@ from .meter import Meter
 RANKS, OTHER = ("first", "second", "third"), "other"
 ENSEMBLE, FINGERPRINTS, WEIGHING = "ensemble", "fingerprints", "weighing"
 _DIGITS, _MOVERS = 4, 3
-_SLIGHT = 0.1
+_SLIGHT, _TIED = 0.1, 0.01
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def gather(outputs: Outputs, witnesses: Witnesses, folds: np.ndarray | None = No
         return facts
     weights = witnesses.meters[WEIGHING].read(weighed_values(outputs, facts), folds)
     how, cells = (
-        "its share against the first choice, by a network on all the other numbers",
+        "its share against the best earlier choice, by a network on all the other numbers",
         tuple(dict.fromkeys(c for f in columns for c in f.columns)),
     )
     dials = {rank: Dial(WEIGHING, partial(_of_rank, at)) for at, rank in enumerate(RANKS[: choices.shape[1]]) if at}
@@ -109,9 +109,11 @@ def meter_inputs(meter: str, facts: Facts) -> list[Fact]:
 
 
 def weighed_values(outputs: Outputs, facts: Facts) -> np.ndarray:
-    """Every other number, and then which classes the first two choices are."""
+    """Every other number, then which classes the first two choices are, and whether a call is all but tied."""
+    numbers = {fact.key: fact.values.to_numpy() for fact in meter_inputs(WEIGHING, facts)}
     named = [facts.choices[:, rank, None] == np.arange(len(outputs.classes)) for rank in (0, 1)]
-    return np.column_stack([*(fact.values.to_numpy() for fact in meter_inputs(WEIGHING, facts)), *named])
+    tied = [numbers[f"{ENSEMBLE}:{name}"] < _TIED for name in ("lead", "closest call")]
+    return np.column_stack([*numbers.values(), *named, *tied])
 
 
 def movers(dial: Dial, outputs: Outputs, facts: Facts, witnesses: Witnesses) -> list[Fact]:
@@ -124,7 +126,7 @@ def movers(dial: Dial, outputs: Outputs, facts: Facts, witnesses: Witnesses) -> 
 
 
 def _of_rank(rank: int, weights: np.ndarray, _: np.ndarray) -> np.ndarray:
-    return weights[:, rank] / (weights[:, rank] + weights[:, 0] + 1e-12)
+    return weights[:, rank] / (weights[:, rank] + weights[:, :rank].max(axis=1) + 1e-12)
 
 
 def _fit(rank: int, fits: np.ndarray, choices: np.ndarray) -> np.ndarray:

@@ -83,10 +83,14 @@ def deal_folds(units: np.ndarray, train: np.ndarray, seed: int) -> np.ndarray:
     return folds
 
 
-def network(x: np.ndarray, y: np.ndarray, seed: int) -> MLPClassifier:
-    """It takes a fixed number of updates, whatever the number of rows."""
-    epochs = int(np.clip(_UPDATES * 200 // len(y), 10, 400))
-    model = MLPClassifier((_HIDDEN,), alpha=0.05, max_iter=epochs, random_state=seed)
+def network(x: np.ndarray, y: np.ndarray, seed: int, ramps: bool = False) -> MLPClassifier:
+    """It takes about as many updates whatever the number of rows.
+
+    The penalty keeps one network about as sure as the mean of several, so that new rows read as training rows did.
+    Ramps are smaller than scores, and need larger weights.
+    """
+    epochs, (penalty, rate) = int(np.clip(_UPDATES * 200 // len(y), 10, 400)), (0.05, 1e-3) if ramps else (0.1, 5e-4)
+    model = MLPClassifier((_HIDDEN,), alpha=penalty, learning_rate_init=rate, max_iter=epochs, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return model.fit(x, y)
 
@@ -101,7 +105,7 @@ def fit_meter(
     output = np.zeros((_FOLDS, _HIDDEN + 1, answers), np.float32)
     output[:, -1] = _ABSENT
     for fold in range(_FOLDS):
-        model = network(x[folds != fold], y[folds != fold], seed + fold)
+        model = network(x[folds != fold], y[folds != fold], seed + fold, ramps=pieces > 1)
         hidden[fold], last = map(np.vstack, zip(model.coefs_, model.intercepts_, strict=True))
         # Of two classes, scikit-learn scores only the second.
         output[fold][:, model.classes_] = np.hstack([0 * last, last]) if len(model.classes_) == 2 else last

@@ -28,16 +28,18 @@ _QUESTIONS = {
     CLASS: "Which choice of the ensemble is the true class?",
     MEMBER: "Which member should be trusted?",
 }
-_MOST_CHOSEN = {ATTACK: 6, CLASS: 3, MEMBER: 3}
-_UNWEIGHED = 3
-"""So many times as many items are chosen for the class where there is no weighing to sum them up."""
+_MOST_CHOSEN = {ATTACK: 6, CLASS: 8, MEMBER: 3}
 _WEIGHTS = [0.03, 0.15, 0.35, 0.5, 0.7, 0.9, 0.99]
 _CORE = {
     ATTACK: {
         "signal:tamper score": [0.1, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99],
         "ensemble:closest call": [0.003, 0.01, 0.03, 0.1, 0.5],
     },
-    CLASS: {"weighing:weight for second": _WEIGHTS, "weighing:weight for third": _WEIGHTS},
+    CLASS: {
+        "weighing:weight for second": _WEIGHTS,
+        "weighing:weight for third": _WEIGHTS,
+        "ensemble:lead": [0.01, 0.1],
+    },
     MEMBER: {"ensemble:surest for first": [], "ensemble:surest for second": [], "weighing:weight for second": [0.5]},
 }
 """What each decision is always asked with. A probability has natural cuts, finer than selection would leave it."""
@@ -127,10 +129,11 @@ def fit_question(
     """All the arguments are of training rows. `usual` marks those that set each item's benign value."""
     columns, name = facts.columns, decision.name
     chosen = {key: cuts for key, cuts in _CORE[name].items() if any(fact.key == key for fact in columns)}
-    if len(decision.answers) > 1:
-        # The weighing would crowd out the evidence behind it, which is what an operator can check.
+    # The weighing sums up all that bears on the class, and more items beside it only add noise.
+    weighed = name == CLASS and any(fact.modality == WEIGHING for fact in columns)
+    if len(decision.answers) > 1 and not weighed:
         varying = [fact for fact in columns if fact.values.n_unique() > 1 and fact.modality != WEIGHING]
-        values, most = [fact.values for fact in varying], _MOST_CHOSEN[name] * (1 if chosen else _UNWEIGHED)
+        values, most = [fact.values for fact in varying], _MOST_CHOSEN[name]
         found = select(values, range(len(values)), [False] * len(values), answers, units, False, most, seed)
         chosen |= {varying[at].key: cuts for at, cuts in found.items() if varying[at].key not in chosen}
     spec, facts_by_key = Spec(columns={fact.key: _described(fact) for fact in columns}), {f.key: f for f in columns}
