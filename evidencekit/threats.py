@@ -94,7 +94,7 @@ class EnsembleVerdict:
     action: str
     review: tuple[str, ...]
     consistency: float | None = None
-    """Of a zero-shot verdict: the share of its runs that gave all of these answers."""
+    """Of a zero-shot verdict: the share of its runs that gave this attack and this class."""
     reasoning: str | None = None
     """A zero-shot model's own words, which nothing has checked."""
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evidencekit.ensembles import ATTACK, CLASS, MEMBER, NONE
+from evidencekit.llm.calibration import DOUBT
 from evidencekit.threats import ACCEPT, SEVERITIES, EnsembleVerdict
 
 from .explanation import Explanation
@@ -51,8 +52,10 @@ class ThreatReport:
             what = f"{verdict.perturbation} attack on a signal of class {verdict.label}"
         else:
             what = f"{'intrusion' if verdict.intrusion else 'class'} {verdict.label}"
-            what += ", with no sign of tampering" * (verdict.perturbation is not None)
-        return f"{'No threat' if verdict.severity == NONE else f'{verdict.severity.title()} severity'}: {what}."
+            if attack := verdict.decisions.get(ATTACK):
+                quiet = attack.confidence >= DOUBT and not (verdict.recent and verdict.recent.attack)
+                what += ", with no sign of tampering" if quiet else "; tampering is possible, but raises no alarm"
+        return f"{'Accepted' if verdict.severity == NONE else f'{verdict.severity.title()} severity'}: {what}."
 
     @property
     def findings(self) -> list[str]:
@@ -140,6 +143,8 @@ def _findings(verdict: EnsembleVerdict, when: str) -> Iterator[str]:
         if verdict.trusted == NONE
         else f"Trust {verdict.trusted}.{misled}"
     )
+    if final.simulated:
+        yield "The reasoner was tuned on simulated signals."
     if verdict.review:
         yield f"Needs review: {'; '.join(verdict.review[:3])}."
 

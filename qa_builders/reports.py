@@ -32,7 +32,7 @@ class ReportWriter:
         own = self._decision.answers.index(answer)
         seen = np.array([self._said.get(statement, 0 * self._sizes) for statement in statements])
         rates = np.log((seen + 0.5) / (self._sizes + 1))
-        likely = np.log(self._sizes) + rates.sum(axis=0)
+        likely = np.log(np.maximum(self._sizes, 1e-9)) + rates.sum(axis=0)
         rival = int(np.argmax(np.where(np.arange(len(likely)) == own, -np.inf, likely)))
         elsewhere = np.log((seen.sum(axis=1) - seen[:, own] + 0.5) / (self._sizes.sum() - self._sizes[own] + 1))
         support, against = rates[:, own] - elsewhere, rates[:, own] - rates[:, rival]

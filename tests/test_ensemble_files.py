@@ -17,6 +17,7 @@ from evidencekit.qa_builders.ensemble.facts import Witnesses, gather
 from evidencekit.qa_builders.ensemble.files import find_layout, read_outputs
 from evidencekit.qa_builders.ensemble.knowledge import Entry, Knowledge, read_fingerprints
 from evidencekit.qa_builders.ensemble.meter import deal_folds, fit_meter
+from evidencekit.qa_builders.ensemble.prepare import split_outputs
 from evidencekit.qa_builders.ensemble.scoring import perform
 from evidencekit.readers import read_tables
 from evidencekit.tables.splits import TEST, UNUSED
@@ -45,8 +46,9 @@ def entry(model, attack="FGSM", confidence=0.5, weak=(), strong=(), **more):
         FRAME.rename(lambda name: name.replace(":", ": ")).with_columns(pl.col("label").str.to_uppercase()),
         FRAME.with_columns(SHARES * 100),
         FRAME.with_columns(pl.col("perturbation").replace("none", "Clean"), is_sag=pl.col("label") == "sag"),
+        FRAME.hstack(FRAME.select("label").to_dummies()),
     ],
-    ids=["plain", "underscores", "spaces and capitals", "percent", "other words"],
+    ids=["plain", "underscores", "spaces and capitals", "percent", "other words", "one-hot labels"],
 )
 def test_saved_forms_read_alike(saved, tmp_path):
     outputs = read(saved, tmp_path, separator=";", decimal_comma=True)
@@ -64,7 +66,7 @@ def test_a_class_name_may_end_in_another(tmp_path):
 
 
 def test_one_column_is_enough_for_two_classes(tmp_path):
-    outputs = read(pl.DataFrame({"label": ["dos", "ok"], "a:dos": [0.9, 0.2], "b:ok": [0.4, 1.0]}), tmp_path)
+    outputs = read(pl.DataFrame({"label": ["dos", "ok"], "a:dos": [90, 20], "b:ok": [0.4, 1.0]}), tmp_path)
     assert outputs.probabilities[..., outputs.classes.index("dos")] == pytest.approx(np.array([[0.9, 0.2], [0.6, 0]]))
 
 
@@ -81,6 +83,7 @@ def test_one_column_is_enough_for_two_classes(tmp_path):
         (FRAME.with_columns(split=pl.lit("later")), "is not one of train"),
         (FRAME.with_columns(group=1, split=pl.Series(["train", "test"] * 120)), "rows in two splits"),
         (FRAME.filter(perturbation="none"), "right on every training row"),
+        (FRAME.hstack(FRAME.select(y="label").to_dummies()), "'y' are the labels themselves"),
         (FRAME.filter(pl.col("perturbation") != "none"), "add clean rows"),
         (FRAME.head(40), "Only .* labelled rows"),
     ],
@@ -175,3 +178,30 @@ def test_a_build_needs_no_tensorflow_and_can_leave_modalities_out(outputs_file, 
     assert set(lines["decision"]) == {"attack", "final_class", "trusted_member"}
     assert lines["prompt"].str.contains("forest pick .*net pick .*svm pick").all()
     assert not lines["prompt"].str.contains("ripple|level|tamper|fit for|weight for").any()
+
+
+def test_hard_binary_outputs_keep_every_row_and_their_ones_are_intrusions(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=600)
+    frame = pl.DataFrame({"label": y * 1.0} | {f"{name}:1.0": y ^ (rng.random(600) < 0.1) for name in MEMBERS})
+    frame.write_csv(tmp_path / "oof.csv")
+    summary = evidencekit.build_ensemble(tmp_path / "oof.csv", tmp_path / "run", without=["fingerprints", "weighing"])
+    assert sum(summary.counts["none"].values()) == 600 and "neighbouring rows" in summary.split
+    assert EnsembleRun(tmp_path / "run").built.intrusions == ["1"]
+
+
+def test_a_rare_class_does_not_cut_a_group_and_a_copy_is_on_one_side(tmp_path):
+    rare = FRAME.with_columns(group=pl.int_range(pl.len()) // 4).filter(
+        (pl.col("label") != "sag") | (pl.col("group") < 2)
+    )
+    outputs = read(rare, tmp_path)
+    side = split_outputs(outputs, np.zeros(len(outputs), bool), 0).side
+    assert rare.with_columns(side=side).group_by("group").agg(pl.col("side").n_unique())["side"].max() == 1
+    splits = pl.Series(["train"] * 200 + ["validation"] * 40 + ["test"] * 10)
+    outputs = read(pl.concat([FRAME, FRAME.head(10)]).with_columns(split=splits), tmp_path)
+    assert split_outputs(outputs, np.zeros(250, bool), 0).side[:11].tolist() == [UNUSED] * 10 + [0]
+
+
+def test_a_fingerprint_of_clean_signals_is_no_attack():
+    entries = [Entry(**entry(member, "Clean", 0.57)) for member in "abc"]
+    assert Knowledge.of(entries, "abc", "xy").nearest(two_signals()[0], [1, 1, 1]).tolist() == [-1, -1]

@@ -138,3 +138,18 @@ def test_runs_of_another_kind_are_told_apart(reasoner_run, job, new, log_file, c
     with pytest.raises(InputError, match="no column 'forest:normal'"):
         evidencekit.predict(reasoner_run, log_file)
     assert cli("build", log_file, "--ensemble", new[1], "--out", "unused")[0] == 2
+
+
+def test_attacks_are_learnt_where_the_ensemble_as_a_whole_is_never_wrong(small_reasoner, tmp_path):
+    frame = make_outputs(600).filter(pl.col("perturbation") != "PGD")
+    frame.write_csv(tmp_path / "outputs.csv")
+    evidencekit.build_ensemble(tmp_path / "outputs.csv", tmp_path / "run", preset=small_reasoner)
+    evidencekit.tune(tmp_path / "run")
+    [report] = evidencekit.explain(tmp_path / "run", top=1)
+    assert (report.verdict.perturbation, report.verdict.misled, report.verdict.action) == ("FGSM", ["forest"], "verify")
+
+
+def test_a_file_that_does_not_say_what_was_attacked_has_no_false_alarms(reasoner_run, new, tmp_path):
+    new[0].drop("perturbation").write_csv(tmp_path / "labelled.csv")
+    scored = evidencekit.evaluate(reasoner_run, tmp_path / "labelled.csv")
+    assert scored.false_alarm_rate is None and scored.accuracy > 0.9 and "not scored" in scored.notes[-1]

@@ -12,7 +12,7 @@ import evidencekit
 from evidencekit import InputError
 from evidencekit.llm.server import Server
 
-SOUND = {"attack": "none", "final_class": "sag", "trusted_member": "net", "severity": "none", "action": "accept"}
+SOUND = {"attack": "none", "final_class": "sag", "trusted_member": "net"}
 
 
 def completion(reply, tokens=9999):
@@ -58,12 +58,13 @@ def built(tmp_path_factory):
 
 
 def test_five_runs_vote_on_a_prompt_with_every_fingerprint(server, built):
-    attacked = SOUND | {"attack": "PGD", "final_class": "swell", "severity": "high", "action": "review"}
-    replies = [SOUND, attacked, "not JSON", attacked, attacked]
+    attacked = SOUND | {"attack": "PGD", "final_class": "swell"}
+    replies = [SOUND, attacked, "not JSON", attacked | {"trusted_member": "forest"}, attacked | {"attack": "FGSM"}]
     server.answer = lambda request: completion(replies[request["seed"]])
     [verdict] = evidencekit.predict(*built, zero_shot=server.url + "/v1/")
-    assert (verdict.perturbation, verdict.label, verdict.action, verdict.consistency) == ("PGD", "swell", "review", 0.6)
-    assert verdict.decisions["trusted_member"].probabilities == {"net": 0.8} and "its runs disagree" in verdict.review
+    assert (verdict.perturbation, verdict.label, verdict.action, verdict.consistency) == ("PGD", "swell", "review", 0.4)
+    assert verdict.decisions["attack"].probabilities == {"none": 0.2, "PGD": 0.4, "FGSM": 0.2}
+    assert verdict.trusted not in verdict.misled and "its runs disagree" in verdict.review[-1]
     path, request = server.requests[0]
     system, query = (message["content"] for message in request["messages"])
     assert (path, request["model"], request["temperature"], len(server.requests)) == (
@@ -120,3 +121,11 @@ def test_a_slow_server_an_ambiguous_one_and_a_dead_one(server):
     server.server_close()
     with pytest.raises(InputError, match="cannot be reached"):
         Server(server.url, "a").chat("", "", {})
+
+
+def test_one_signal_with_no_valid_reply_does_not_lose_the_others(server, built, tmp_path, monkeypatch):
+    monkeypatch.setenv("EVIDENCEKIT_API_KEY", "saved on Windows\r")
+    (tmp_path / "two.csv").write_text(built[1].read_text() + built[1].read_text().partition("\n")[2])
+    server.answer = lambda _: completion(SOUND if len(server.requests) <= 5 else "not JSON")
+    first, second = evidencekit.predict(built[0], tmp_path / "two.csv", zero_shot=server.url)
+    assert (first.consistency, second.consistency, second.confidence, second.action) == (1, 0, 0, "verify")

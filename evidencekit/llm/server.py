@@ -58,7 +58,9 @@ class Server:
         return InputError(f"{self.url} does not answer as an OpenAI-compatible server does; check the address.")
 
     def _call(self, method: str, path: str, body: dict[str, Any] | None = None) -> Any:
-        key = os.environ.get("EVIDENCEKIT_API_KEY")
+        key = os.environ.get("EVIDENCEKIT_API_KEY", "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise InputError("EVIDENCEKIT_API_KEY holds a character that no key has; set it again.")
         try:
             response = urllib3.request(
                 method,

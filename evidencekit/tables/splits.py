@@ -11,8 +11,8 @@ from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Spec, matches
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST, UNUSED = 0, 1, 2, -1
-_SHARES = np.array([0.7, 0.15, 0.15])
-_SHARES_BESIDE_TEST_FILES = np.array([0.88, 0.12])
+SHARES = np.array([0.7, 0.15, 0.15])
+SHARES_BESIDE_TEST_FILES = np.array([0.88, 0.12])
 _BLOCKS = 20
 _RARE = 20
 """A class with fewer training rows than this is named as too rare to learn."""
@@ -34,7 +34,7 @@ def _codes(frame: pl.DataFrame) -> np.ndarray:
     return filled.select(pl.struct(pl.all()).rank("dense") - 1).to_series().to_numpy().astype(np.int64)
 
 
-def _by_groups(groups: np.ndarray, y: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def by_groups(groups: np.ndarray, y: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Of many random deals of whole groups, the one that gives each class most nearly its share on each side."""
     _, group = np.unique(groups, return_inverse=True)
     counts = np.zeros((group.max() + 1, y.max() + 1))
@@ -86,7 +86,7 @@ def split_rows(rows: Rows, spec: Spec, is_test: np.ndarray, copies: np.ndarray, 
         raise InputError(
             "Fewer than two classes are left to train on; add files with another class, or hold out fewer."
         )
-    shares = _SHARES_BESIDE_TEST_FILES if is_test.any() else _SHARES
+    shares = SHARES_BESIDE_TEST_FILES if is_test.any() else SHARES
     about = rows.about.filter(free)
     groups = _codes(about.select("group"))
     # Without a clock, a copy takes the place of its original in the file, so that the two stay together.
@@ -98,7 +98,7 @@ def split_rows(rows: Rows, spec: Spec, is_test: np.ndarray, copies: np.ndarray, 
 
     if groups.max() + 1 >= len(shares):
         unit = {BY_FILE: "file", BY_FOLDER: "folder"}.get(spec.group or "", spec.group)
-        side, units, method = _by_groups(groups, y, shares, rng), groups, f"by {unit}"
+        side, units, method = by_groups(groups, y, shares, rng), groups, f"by {unit}"
         moments = groups * (moments.max() + 1) + moments
         recut = _lacking(side, y, shares)
     elif spec.time:
@@ -108,7 +108,7 @@ def split_rows(rows: Rows, spec: Spec, is_test: np.ndarray, copies: np.ndarray, 
         units, method = _blocks(moments, y), "by blocks of neighbouring rows within each class"
         side, recut = np.zeros_like(y), []
         for k in range(len(names)):
-            side[y == k] = _by_groups(units[y == k], y[y == k], shares, rng)
+            side[y == k] = by_groups(units[y == k], y[y == k], shares, rng)
     for k in recut:
         order = moments[y == k] if len(np.unique(moments[y == k])) >= len(shares) else original[copy][y == k]
         side[y == k] = _by_order(order, shares)
@@ -123,7 +123,7 @@ def split_rows(rows: Rows, spec: Spec, is_test: np.ndarray, copies: np.ndarray, 
     sides = np.where(labelled, TEST, UNUSED)
     all_units = units.max() + 1 + _blocks(np.arange(len(rows)), is_test.astype(np.int64))
     sides[free], all_units[free] = side, units
-    notes += _separate_copies(sides, copies, is_test | held)
+    notes += separate_copies(sides, copies, is_test | held)
     if is_test.any() and not (sides == TRAIN).any():
         raise InputError("The test files repeat every training row; give --test rows that are not in the data.")
     if held_names:
@@ -132,7 +132,7 @@ def split_rows(rows: Rows, spec: Spec, is_test: np.ndarray, copies: np.ndarray, 
     return Split(sides, all_units, method + (", with the given test files" if is_test.any() else ""), notes)
 
 
-def _separate_copies(sides: np.ndarray, copies: np.ndarray, fixed: np.ndarray) -> list[str]:
+def separate_copies(sides: np.ndarray, copies: np.ndarray, fixed: np.ndarray) -> list[str]:
     """Set aside each copy that fell on another side than its original. Rows in `fixed` count as the originals."""
     used = np.flatnonzero(sides != UNUSED)
     used = used[np.argsort(~fixed[used], kind="stable")]

@@ -11,6 +11,7 @@ from evidencekit.errors import InputError
 from evidencekit.metrics import calibration_error
 from evidencekit.progress import log
 from evidencekit.qa_builders.ensemble.baselines import Calls, Learners, by_rule
+from evidencekit.qa_builders.ensemble.files import attack_key
 from evidencekit.qa_builders.ensemble.scoring import Performance, conditions_of, perform
 from evidencekit.readers import find_files
 from evidencekit.runs import file_hash
@@ -57,7 +58,10 @@ def evaluate_reasoner(
 
     def compute() -> EnsembleEvaluation:
         most = None if full or paths else 3 * reasoner.tuned.preset.scored
-        return evaluate_with(reasoner, lambda signals: reasoner.verdicts(signals, budget), paths, most, budget)
+        # Scored rows need not follow one another, so each stands alone.
+        return evaluate_with(
+            reasoner, lambda signals: reasoner.verdicts(signals, budget, window=1), paths, most, budget
+        )
 
     if paths or full or budget != reasoner.budget(None):
         return compute()
@@ -84,6 +88,9 @@ def evaluate_with(
         notes.append(f"The run was built from {', '.join(seen)}, so these figures can include its training rows.")
     signals = signals.take(index)
     outputs, intrusions = signals.outputs, run.built.intrusions
+    attacks = ATTACK in run.built.questions and "perturbation" in outputs.about.columns
+    if ATTACK in run.built.questions and not attacks:
+        notes.append("The data has no `perturbation` column, so verdicts on attacks are not scored.")
     log.info("Scoring %s signals", f"{len(index):,}")
     verdicts = judge(signals)
     own = calls_of(outputs, verdicts)
@@ -92,9 +99,11 @@ def evaluate_with(
     oracle = {"oracle": rules.pop("oracle")}
     confidence, votes = np.array([one.confidence for one in verdicts]), [one.consistency for one in verdicts]
     return EnsembleEvaluation(
-        **vars(perform(outputs, own, intrusions)),
-        baselines={name: perform(outputs, calls, intrusions) for name, calls in (rules | learnt | oracle).items()},
-        windowed=_windowed(outputs, verdicts, run.built.seed),
+        **vars(perform(outputs, own, intrusions, attacks)),
+        baselines={
+            name: perform(outputs, calls, intrusions, attacks) for name, calls in (rules | learnt | oracle).items()
+        },
+        windowed=_windowed(outputs, verdicts, run.built.seed) if attacks else None,
         calibration_error=calibration_error(confidence, own.classes == outputs.truth, np.ones(len(index))),
         needs_review=float(np.mean([verdict.needs_review for verdict in verdicts])),
         consistency=None if None in votes else float(np.mean(np.array(votes) == 1)),
@@ -111,13 +120,10 @@ def calls_of(outputs: Outputs, verdicts: Sequence[EnsembleVerdict]) -> Calls:
         np.array([outputs.classes.index(verdict.label) for verdict in verdicts]),
         np.array([members[verdict.trusted] for verdict in verdicts]),
         np.array([verdict.perturbation for verdict in verdicts]) if ATTACK in verdicts[0].decisions else None,
-        np.array([verdict.action for verdict in verdicts]),
     )
 
 
 def _windowed(outputs: Outputs, verdicts: Sequence[EnsembleVerdict], seed: int) -> Windowed | None:
-    if ATTACK not in verdicts[0].decisions:
-        return None
     conditions, kinds = conditions_of(outputs), outputs.column("perturbation").fill_null(NONE)
     rng, voted = np.random.default_rng(seed), []
     # Noise is left out, so that the false alarms are those on clean signals.
@@ -129,4 +135,5 @@ def _windowed(outputs: Outputs, verdicts: Sequence[EnsembleVerdict], seed: int) 
         return None
     alarms = ([recent.attack for kind, recent in voted if (kind != NONE) == side] for side in (True, False))
     detected, false = (float(np.mean(some)) if some else None for some in alarms)
-    return Windowed(WINDOW, len(voted), detected, false, float(np.mean([r.perturbation == kind for kind, r in voted])))
+    typed = [attack_key(recent.perturbation) == attack_key(kind) for kind, recent in voted]
+    return Windowed(WINDOW, len(voted), detected, false, float(np.mean(typed)))

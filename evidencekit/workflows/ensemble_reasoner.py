@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from evidencekit.cases import Answer, Verdict
+from evidencekit.cases import Answer, Statements, Verdict
 from evidencekit.ensembles import ATTACK, CLASS, MEMBER, NONE
 from evidencekit.errors import InputError
 from evidencekit.llm.calibration import DOUBT, Calibration
@@ -46,6 +47,13 @@ class _Asked(Decider):
     @cached_property
     def stored(self) -> tuple[Encoded, np.ndarray]:
         return self._run.stored_for(self.decision.name)
+
+    def answer(self, cases: Sequence[Statements], budget: float | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The final class is always one of the choices, however likely it is that another class is true."""
+        probabilities, answers = super().answer(cases, budget)
+        if self.decision.name == CLASS:
+            answers = np.where(np.array(self.decision.labels) == OTHER, -1, probabilities).argmax(axis=1)
+        return probabilities, answers
 
 
 class EnsembleReasoner(EnsembleRun):
@@ -111,7 +119,7 @@ class EnsembleReasoner(EnsembleRun):
             doubt = f"an attack has a probability of {1 - kinds[NONE]:.2f}" * (sure < DOUBT)
             decisions[ATTACK] = verdict(answer, kinds, doubt)
         ranks, named = odds(CLASS), class_names(signals, at)
-        label = named[max((rank for rank in ranks if rank != OTHER), key=ranks.__getitem__)]
+        label = named[self.deciders[CLASS].decision.labels[judged[CLASS][1][at]]]
         classes = {named[rank]: share for rank, share in ranks.items()}
         answer = Answer(label, "attack" if label in self.built.intrusions else "benign", "unspecified")
         doubt = f"confidence in the class is under {DOUBT}" * (classes[label] < DOUBT)

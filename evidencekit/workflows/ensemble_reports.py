@@ -66,8 +66,7 @@ class Judged:
         if name == CLASS:
             rank = next(rank for rank, label in class_names(self.signals, at).items() if label == verdict.label)
             return replace(verdict, answer=decision.answers[decision.labels.index(rank)])
-        own = len(decision.answers) > 1 and verdict.confidence == max(verdict.probabilities.values())
-        return verdict if name == ATTACK or own else None
+        return verdict if name == ATTACK or verdict.confidence == max(verdict.probabilities.values()) else None
 
     def _in_classes(self, explanation: Explanation, at: int) -> Explanation:
         named, flip = class_names(self.signals, at), explanation.flip

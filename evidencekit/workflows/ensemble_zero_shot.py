@@ -7,9 +7,9 @@ from evidencekit.cases import Answer, Verdict
 from evidencekit.ensembles import ATTACK, CLASS, MEMBER, NONE
 from evidencekit.errors import InputError
 from evidencekit.llm.server import Server
-from evidencekit.llm.zero_shot import ACTION, RUNS, SEVERITY, Vote, ZeroShot
+from evidencekit.llm.zero_shot import RUNS, Vote, ZeroShot
 from evidencekit.progress import log, progress_bar
-from evidencekit.threats import WINDOW, EnsembleVerdict, Panel, recent_votes
+from evidencekit.threats import WINDOW, EnsembleVerdict, Panel, recent_votes, triage
 from evidencekit.workflows.arguments import PathLike, check_range
 from evidencekit.workflows.ensemble_run import EnsembleRun, Signals, streams_of
 
@@ -44,8 +44,8 @@ class ZeroShotJudge:
         for name, attack in hostile.items():
             answer = Answer(answers[name], "attack" if attack else "benign", "unspecified")
             decisions[name] = Verdict(*place, answer, vote.shares[name], (), built.summary.simulated)
-        review: Sequence[str] = [_UNCALIBRATED, *["its runs disagree"] * (vote.consistency < 1)]
-        urgency = answers[SEVERITY], answers[ACTION]
+        review: Sequence[str] = [_UNCALIBRATED, *["its runs disagree, or gave no valid reply"] * (vote.consistency < 1)]
+        urgency = triage(hostile[ATTACK], answers[CLASS] != panel.first_choice, hostile[CLASS], doubted=True)
         return EnsembleVerdict(
             decisions, panel, channel, None, hostile[CLASS], *urgency, tuple(review), vote.consistency, vote.reasoning
         )

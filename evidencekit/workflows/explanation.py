@@ -141,7 +141,8 @@ def _judged(
         named = _named(signals.outputs.about, rows, cases)
         index = named if len(named) else test[: reasoner.tuned.preset.scored // 4]
         signals, scope = signals.take(np.unique(index)), f"{counted(len(index), 'signal')} of the run's own"
-    return Judged(reasoner, signals, reasoner.verdicts(signals, budget), budget), scope
+    # The run's own signals are picked from here and there, so no window runs across them.
+    return Judged(reasoner, signals, reasoner.verdicts(signals, budget, None if paths else 1), budget), scope
 
 
 def _scope(opened: Detector | Baseline, paths: list[Path]) -> tuple[Encoded, np.ndarray, str]:

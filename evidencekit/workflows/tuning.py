@@ -90,7 +90,7 @@ def tune(
         weights, courses = checksum(reasoner.model), []
         for subject in subjects:
             train, validation = (Lessons.read(path, subject.decision) for path in splits)
-            variations = _variations(subject, seed) if settings.varied and len(subject.decision.answers) > 1 else {}
+            variations = _variations(subject, seed) if settings.varied and train.counts.any(axis=0).sum() > 1 else {}
             weight = _MEMBER_WEIGHT if subject.decision.name == MEMBER else 1.0
             courses.append(Course(subject.decision, train, variations, validation, weight))
         prompts = sum(len(course.train.statements) for course in courses)

@@ -55,8 +55,6 @@ class Calls:
     members: np.ndarray
     perturbations: np.ndarray | None = None
     """`None` for a method that does not look for attacks."""
-    actions: np.ndarray | None = None
-    """`None` where they follow from the other answers."""
 
 
 def by_rule(outputs: Outputs, training: Outputs, witnesses: Witnesses) -> dict[str, Calls]:

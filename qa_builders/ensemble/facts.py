@@ -22,6 +22,8 @@ from .meter import Meter
 
 RANKS, OTHER = ("first", "second", "third"), "other"
 ENSEMBLE, FINGERPRINTS, WEIGHING = "ensemble", "fingerprints", "weighing"
+CLASS_WEIGHING, ATTACK_WEIGHING = _WEIGHINGS = "class_weighing", "attack_weighing"
+"""The meters that read every number. Those named for a decision read the measurements alone."""
 _DIGITS, _MOVERS = 4, 3
 _SLIGHT, _TIED = 0.1, 0.01
 
@@ -78,7 +80,7 @@ def measured_values(outputs: Outputs) -> np.ndarray:
 
 def gather(outputs: Outputs, witnesses: Witnesses, folds: np.ndarray | None = None) -> Facts:
     """`folds` are those of the meters' own training rows."""
-    measuring = (name for name in witnesses.meters if name != WEIGHING)
+    measuring = (name for name in witnesses.meters if name in (CLASS, ATTACK))
     readings = {name: witnesses.meters[name].read(measured_values(outputs), folds) for name in measuring}
     choices = _choices(outputs.mean, readings.get(CLASS))
     columns = [*_of_members(outputs, choices), *_of_ensemble(outputs, choices)]
@@ -87,30 +89,21 @@ def gather(outputs: Outputs, witnesses: Witnesses, folds: np.ndarray | None = No
     if readings:
         columns += _of_signal(outputs, choices, readings, witnesses.attacks)
     facts = Facts(choices, columns)
-    if WEIGHING not in witnesses.meters:
+    if CLASS_WEIGHING not in witnesses.meters:
         return facts
-    weights = witnesses.meters[WEIGHING].read(weighed_values(outputs, facts), folds)
-    how, cells = (
-        "its share against the best earlier choice, by a network on all the other numbers",
-        tuple(dict.fromkeys(c for f in columns for c in f.columns)),
-    )
-    dials = {rank: Dial(WEIGHING, partial(_of_rank, at)) for at, rank in enumerate(RANKS[: choices.shape[1]]) if at}
-    weighed = [
-        Fact(WEIGHING, f"weight for {r}", _number(d.read(weights, choices)), cells, how, d) for r, d in dials.items()
-    ]
-    return Facts(choices, columns + weighed)
+    return Facts(choices, [*columns, *_of_weighing(outputs, facts, witnesses, folds)])
 
 
 def meter_inputs(meter: str, facts: Facts) -> list[Fact]:
     """The numbers that a meter reads."""
-    if meter == WEIGHING:
+    if meter in _WEIGHINGS:
         return [fact for fact in facts.columns if fact.values.dtype != pl.String and fact.modality != WEIGHING]
     return [fact for fact in facts.columns if fact.derivation == AS_READ]
 
 
 def weighed_values(outputs: Outputs, facts: Facts) -> np.ndarray:
     """Every other number, then which classes the first two choices are, and whether a call is all but tied."""
-    numbers = {fact.key: fact.values.to_numpy() for fact in meter_inputs(WEIGHING, facts)}
+    numbers = {fact.key: fact.values.to_numpy() for fact in meter_inputs(CLASS_WEIGHING, facts)}
     named = [facts.choices[:, rank, None] == np.arange(len(outputs.classes)) for rank in (0, 1)]
     tied = [numbers[f"{ENSEMBLE}:{name}"] < _TIED for name in ("lead", "closest call")]
     return np.column_stack([*numbers.values(), *named, *tied])
@@ -118,7 +111,7 @@ def weighed_values(outputs: Outputs, facts: Facts) -> np.ndarray:
 
 def movers(dial: Dial, outputs: Outputs, facts: Facts, witnesses: Witnesses) -> list[Fact]:
     """Of one signal: the inputs whose usual values would move the dial furthest, so that it is no black box."""
-    row = (weighed_values(outputs, facts) if dial.meter == WEIGHING else measured_values(outputs))[0]
+    row = (weighed_values(outputs, facts) if dial.meter in _WEIGHINGS else measured_values(outputs))[0]
     readings, inputs = witnesses.meters[dial.meter].occluded(row), meter_inputs(dial.meter, facts)
     odds = logit(np.clip(dial.read(readings, facts.choices.repeat(len(readings), axis=0)), 1e-6, 1 - 1e-6))
     moved = np.abs(odds[1 : 1 + len(inputs)] - odds[0])
@@ -259,3 +252,20 @@ def _of_signal(
         yield Fact(SIGNAL, "trace", trace, cells, "the attack that the measurements most resemble")
     for name, (dial, how) in dials.items():
         yield Fact(SIGNAL, name, _number(dial.read(readings[dial.meter], choices)), cells, how, dial)
+
+
+def _of_weighing(outputs: Outputs, facts: Facts, witnesses: Witnesses, folds: np.ndarray | None) -> Iterator[Fact]:
+    values, by = weighed_values(outputs, facts), "by a network on all the other numbers"
+    readings = {name: meter.read(values, folds) for name, meter in witnesses.meters.items() if name in _WEIGHINGS}
+    cells = tuple(dict.fromkeys(name for fact in facts.columns for name in fact.columns))
+    dials = {
+        rank: (Dial(CLASS_WEIGHING, partial(_of_rank, at)), "its share against the best earlier choice")
+        for at, rank in enumerate(RANKS[1 : facts.choices.shape[1]], 1)
+    }
+    if ATTACK_WEIGHING in readings:
+        dials[ATTACK] = Dial(ATTACK_WEIGHING, _tampered), "the probability of an attack"
+        kinds = _words(witnesses.attacks, readings[ATTACK_WEIGHING].argmax(axis=1))
+        yield Fact(WEIGHING, "likeliest attack", kinds, cells, by)
+    for name, (dial, how) in dials.items():
+        weights = _number(dial.read(readings[dial.meter], facts.choices))
+        yield Fact(WEIGHING, f"weight for {name}", weights, cells, f"{how}, {by}", dial)

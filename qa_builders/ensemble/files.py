@@ -35,7 +35,7 @@ def _by_prefix(table: Table) -> dict[str, tuple[str, _Columns]]:
     found: dict[str, tuple[str, _Columns]] = {}
     for name in table.cells.columns:
         for cut in [*re.finditer(r"\s*:\s*", name)][:1] or re.finditer(r"(?<=[^._/ -])[._/ -]", name):
-            prefix, end = name[: cut.start()], name[cut.end() :].strip()
+            prefix, end = name[: cut.start()], re.sub(r"^(-?\d+)\.0+$", r"\1", name[cut.end() :].strip())
             columns = found.setdefault(fold(prefix), (prefix, {}))[1]
             if ":" in name and fold(end) in columns:
                 raise InputError(f"{table.source} has both {columns[fold(end)][1]!r} and {name!r}; keep one.")
@@ -53,7 +53,8 @@ def find_layout(tables: Sequence[Table], names: dict[str, str]) -> Layout:
     found = _by_prefix(table)
     measured = [end for end, name in found.pop(SIGNAL, ("", {}))[1].values() if ":" in name]
     members: dict[str, _Columns] = {}
-    for prefix, columns in found.values():
+    truths = {fold(names.get("label", "label")), *ABOUT}
+    for prefix, columns in (pair for key, pair in found.items() if key not in truths - {"ensemble"}):
         marked = {end: column for end, column in columns.items() if ":" in column[1]}
         known = {end: column for end, column in columns.items() if end in labels}
         if marked.keys() & known.keys() or len(known) > max(1, len(labels) / 2):
@@ -87,7 +88,7 @@ def read_outputs(tables: Sequence[Table], layout: Layout, *, labelled: bool) -> 
     outputs = Outputs.joined([_read(table, layout, labelled) for table in tables])
     if "perturbation" not in outputs.about.columns:
         return outputs
-    cells, spellings = outputs.about["perturbation"], dict.fromkeys(_UNPERTURBED, NONE)
+    cells, spellings = outputs.about["perturbation"], {NONE: NONE}
     distinct = cells.drop_nulls().unique(maintain_order=True)
     written = {cell: spellings.setdefault(attack_key(cell), cell) for cell in distinct}
     if len(set(written.values())) > MOST_ATTACKS:
@@ -98,10 +99,10 @@ def read_outputs(tables: Sequence[Table], layout: Layout, *, labelled: bool) -> 
 
 def attack_key(name: str) -> str:
     """
-    >>> attack_key("C&W") == attack_key("cw")
-    True
+    >>> attack_key("C&W"), attack_key("Clean")
+    ('cw', 'none')
     """
-    return re.sub(r"[&-]", "", fold(name))
+    return NONE if fold(name) in _UNPERTURBED else re.sub(r"[&-]", "", fold(name))
 
 
 def _read(table: Table, layout: Layout, labelled: bool) -> Outputs:
@@ -157,6 +158,7 @@ def _probabilities(table: Table, member: str, columns: dict[str, str | None]) ->
         raise InputError(f"{table.source} has no column '{member}:{lacking}'; give every member every class.")
     values = np.column_stack([_numbers(table, name, blanks=False) for name in given])
     if len(given) == 1:
+        values = values / 100 if 50 < values.max() <= 100 else values
         values = np.column_stack([values[:, 0] if name else 1 - values[:, 0] for name in columns.values()])
     elif abs(np.median(values.sum(axis=1)) - 100) < 2:
         values = values / 100

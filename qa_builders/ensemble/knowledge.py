@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, ValidationError, field_validator
 
 from evidencekit.ensembles import NONE, Outputs
 from evidencekit.errors import InputError
@@ -34,6 +34,11 @@ class Entry(BaseModel):
     robust_classes: list[str]
     class_accuracy: dict[str, _Share] = {}
     confusion: dict[str, dict[str, NonNegativeInt]] = {}
+
+    @field_validator("attack")
+    @classmethod
+    def _one_word_for_none(cls, name: str) -> str:
+        return NONE if attack_key(name) == NONE else name
 
 
 def read_fingerprints(path: Path) -> list[Entry]:

@@ -32,8 +32,10 @@ _MOST_CHOSEN = {ATTACK: 6, CLASS: 8, MEMBER: 3}
 _WEIGHTS = [0.03, 0.15, 0.35, 0.5, 0.7, 0.9, 0.99]
 _CORE = {
     ATTACK: {
-        "signal:tamper score": [0.1, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99],
-        "ensemble:closest call": [0.003, 0.01, 0.03, 0.1, 0.5],
+        "weighing:weight for attack": [0.03, 0.15, 0.35, 0.5, 0.65, 0.8, 0.9, 0.98],
+        "weighing:likeliest attack": [],
+        "signal:tamper score": [0.3, 0.7, 0.95],
+        "ensemble:closest call": [0.01, 0.1],
     },
     CLASS: {
         "weighing:weight for second": _WEIGHTS,
@@ -107,8 +109,9 @@ def as_rows(outputs: Outputs, facts: Facts, answers: np.ndarray | None) -> Rows:
 
 
 def decision_of(name: str, listed: Sequence[str], trained: np.ndarray) -> Decision:
-    """Its answers are those of `listed` that have training rows."""
+    """Its answers are those of `listed` that have training rows, and at least two."""
     labels = [label for label in listed if label in trained]
+    labels += [label for label in listed if label not in labels][: max(0, 2 - len(labels))]
     if name == ATTACK:
         answers = [
             Answer(label, "benign", NONE) if label == NONE else Answer(label, "attack", "unspecified")
@@ -129,13 +132,13 @@ def fit_question(
     """All the arguments are of training rows. `usual` marks those that set each item's benign value."""
     columns, name = facts.columns, decision.name
     chosen = {key: cuts for key, cuts in _CORE[name].items() if any(fact.key == key for fact in columns)}
-    # The weighing sums up all that bears on the class, and more items beside it only add noise.
-    weighed = name == CLASS and any(fact.modality == WEIGHING for fact in columns)
-    if len(decision.answers) > 1 and not weighed:
+    # The weighing sums up all that bears on the attack and the class, and more items beside it only add noise.
+    weighed = name != MEMBER and any(fact.modality == WEIGHING for fact in columns)
+    if len(set(answers)) > 1 and not weighed:
         varying = [fact for fact in columns if fact.values.n_unique() > 1 and fact.modality != WEIGHING]
         values, most = [fact.values for fact in varying], _MOST_CHOSEN[name]
         found = select(values, range(len(values)), [False] * len(values), answers, units, False, most, seed)
-        chosen |= {varying[at].key: cuts for at, cuts in found.items() if varying[at].key not in chosen}
+        chosen |= {varying[at].key: sorted({*cuts, *chosen.get(varying[at].key, ())}) for at, cuts in found.items()}
     spec, facts_by_key = Spec(columns={fact.key: _described(fact) for fact in columns}), {f.key: f for f in columns}
 
     def item(key: str, cuts: list[float]) -> Item:

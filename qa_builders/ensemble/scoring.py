@@ -29,7 +29,7 @@ class Outcome:
     attack_type_f1: float | None
     trusted_member: float
     """The member names the true class, or none is trusted where none does."""
-    action: float | None
+    action: float
 
 
 @dataclass(frozen=True)
@@ -70,16 +70,15 @@ def _actions(outputs: Outputs, classes: np.ndarray, kinds: np.ndarray, intrusion
     return np.array([triage(*case)[1] for case in zip(kinds != NONE, classes != first, hostile[classes], strict=True)])
 
 
-def perform(outputs: Outputs, calls: Calls, intrusions: Sequence[str]) -> Performance:
-    """The right action is the one that the true answers lead to."""
+def perform(outputs: Outputs, calls: Calls, intrusions: Sequence[str], attacks: bool = True) -> Performance:
+    """The right action is the one that the true answers lead to. Without `attacks`, there is no truth about those."""
     truth, rows = outputs.truth, np.arange(len(outputs))
     kinds, called = np.array([attack_key(kind) for kind in outputs.column("perturbation").fill_null(NONE)]), None
     right = outputs.said == truth
     trusted = np.where(calls.members < 0, ~right.any(axis=0), right[calls.members, rows])
-    acted = calls.actions
-    if calls.perturbations is not None:
+    if calls.perturbations is not None and attacks:
         called = np.array([attack_key(kind) for kind in calls.perturbations])
-        acted = _actions(outputs, calls.classes, called, intrusions) if acted is None else acted
+    acted = _actions(outputs, calls.classes, np.full(len(rows), NONE) if called is None else called, intrusions)
     due, conditions = _actions(outputs, truth, kinds, intrusions), conditions_of(outputs)
 
     def outcome(at: np.ndarray) -> Outcome:
@@ -97,7 +96,7 @@ def perform(outputs: Outputs, calls: Calls, intrusions: Sequence[str]) -> Perfor
             attack_type=typed,
             attack_type_f1=typed_f1,
             trusted_member=float(trusted[at].mean()),
-            action=None if acted is None else _mean(acted[at] == due[at]),
+            action=float(np.mean(acted[at] == due[at])),
         )
 
     threats = {name: rows[threats_of(outputs) == name] for name in (ONE_MEMBER, ALL_MEMBERS)}

@@ -18,7 +18,7 @@ from evidencekit.tables.splits import SPLITS, Split
 from ..dataset import dataset_lines
 from .prepare import Fitted
 
-_HOSTILE = re.compile(r"attack|intrusion|malicious|exploit|injection|botnet")
+_DISTURBANCE = re.compile(r"^sags?$|^dips?$|swell|interruption|harmonic|flicker|transient|notch")
 
 
 @dataclass(frozen=True)
@@ -36,19 +36,26 @@ class EnsembleSummary:
 
 
 def intrusions_among(classes: Sequence[str], benign: Sequence[str]) -> list[str]:
-    """The classes that are attacks in themselves. A sag is not, so it takes `benign` or a name that says so.
+    """The classes that are attacks in themselves: all but the harmless ones, unless they are of power quality.
 
-    >>> intrusions_among(["normal", "sag"], []), intrusions_among(["normal", "dos", "worm", "fault"], [])
-    ([], ['dos', 'worm'])
+    >>> intrusions_among(["normal", "sag"], []), intrusions_among(["normal", "smurf", "fault"], [])
+    ([], ['smurf'])
+    >>> intrusions_among(["0", "1"], []), intrusions_among(["C1", "C2"], [])
+    (['1'], [])
     """
     if lacking := [value for value in benign if not any(matches(name, [value]) for name in classes)]:
         raise InputError(f"--benign {lacking[0]!r} is not a class; choose from {', '.join(classes[:20])}.")
     guessed = guess_classes(classes, benign)
     hostile = [name for name, known in guessed.items() if known.kind == "attack"]
-    named = any(guessed[name].surface or _HOSTILE.search(fold(name)) for name in hostile)
-    if named and not any(known.kind == "benign" for known in guessed.values()):
+    if benign:
+        return hostile
+    if any(_DISTURBANCE.search(fold(name)) for name in classes):
+        return []
+    if any(known.kind == "benign" for known in guessed.values()):
+        return hostile
+    if any(guessed[name].surface or "attack" in fold(name) for name in hostile):
         raise InputError(f"No class is plainly harmless ({', '.join(classes[:20])}); name those with --benign.")
-    return hostile if benign or named else []
+    return []
 
 
 def _answer(decision: Decision, label: str) -> Answer:
