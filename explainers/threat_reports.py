@@ -78,7 +78,7 @@ class ThreatReport:
         return f"Verify {source} against an independent measurement before you act on {verdict.label}."
 
     def why(self, decision: str) -> list[str]:
-        return reasons(self.explanations[decision])
+        return reasons(self.explanations[decision], brief=True)
 
     @property
     def text(self) -> str:
@@ -126,7 +126,7 @@ class ThreatReport:
 def _findings(verdict: EnsembleVerdict, when: str) -> Iterator[str]:
     final, panel = verdict.decisions[CLASS], verdict.panel
     channel = f", channel {verdict.channel}" if verdict.channel else ""
-    yield f"Read from {final.source}, row {final.row}{channel}{f', {when}' if when else ''}."
+    yield f"Read from {final.source}{channel}, {when or f'row {final.row}'}."
     if attack := verdict.decisions.get(ATTACK):
         kind = f"; of {attack.label}, {percent(attack.confidence)}" if verdict.perturbed else ""
         yield f"Probability of an attack on the ensemble: {percent(1 - attack.probabilities[NONE])}{kind}."

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from evidencekit.cases import AS_READ, Evidence, Source, Verdict
@@ -53,9 +55,9 @@ def cells(source: Source) -> str:
     return f"{named}, {len(rows)} rows from {rows[0]} to {rows[-1]}{how}"
 
 
-def _fact(item: Evidence) -> str:
+def _fact(item: Evidence, cite: Callable[[Source], str]) -> str:
     usually = f" (usually {item.usual_reading})" if item.value != item.usual else ""
-    return f"{item.name} is {item.reading}{usually} [{cells(item.source)}]"
+    return f"{item.name} is {item.reading}{usually} [{cite(item.source)}]"
 
 
 def describe(explanation: Explanation) -> str:
@@ -67,8 +69,10 @@ def describe(explanation: Explanation) -> str:
     return one_to_a_line(lines)
 
 
-def reasons(explanation: Explanation) -> list[str]:
-    return [*_why(explanation), *_model(explanation)]
+def reasons(explanation: Explanation, *, brief: bool = False) -> list[str]:
+    """Where all items come from one row, `brief` leaves out its cells, and says how each is derived only once."""
+    fact = partial(_fact, cite=attrgetter("derivation") if brief else cells)
+    return [*_why(explanation, fact), *_model(explanation, brief)]
 
 
 def one_to_a_line(lines: list[str]) -> str:
@@ -88,21 +92,21 @@ def _what(explanation: Explanation) -> Iterator[str]:
     yield f"Read from {explanation.case.source}, row {explanation.case.row}."
 
 
-def _why(explanation: Explanation) -> Iterator[str]:
+def _why(explanation: Explanation, fact: Callable[[Evidence], str]) -> Iterator[str]:
     evidence, unsaid = explanation.evidence, explanation.case.unsaid
     if explanation.verdict.unlabelled and explanation.verdict.answer.kind == "benign":
         # Here importance is distance, which speaks against the verdict and not for it.
         if explanation.deciding:
-            yield f"Furthest from normal: {'; '.join(map(_fact, explanation.deciding[:_CITED]))}."
+            yield f"Furthest from normal: {'; '.join(map(fact, explanation.deciding[:_CITED]))}."
         return
     if explanation.deciding:
-        yield f"Why: {'; '.join(map(_fact, explanation.deciding[:_CITED]))}."
+        yield f"Why: {'; '.join(map(fact, explanation.deciding[:_CITED]))}."
     elif explanation.verdict.answer.kind != "benign":
-        shown = "; ".join(_fact(item) for item, _ in evidence[:_CITED] if not item.typical)
+        shown = "; ".join(fact(item) for item, _ in evidence[:_CITED] if not item.typical)
         yield "Why: no single item adds much to this verdict" + (f", which rests on: {shown}." if shown else ".")
     if typical := [item.modality for item, _ in evidence if item.typical]:
         yield f"The prompt reports as typical: {', '.join(typical)}."
-    against = [_fact(item) for item, fall in evidence[::-1][:_CITED] if fall <= -SLIGHT]
+    against = [fact(item) for item, fall in evidence[::-1][:_CITED] if fall <= -SLIGHT]
     if against and not explanation.verdict.unlabelled:
         yield f"Against: {'; '.join(against)}."
     if unsaid:
@@ -110,7 +114,7 @@ def _why(explanation: Explanation) -> Iterator[str]:
         yield f"Outside their benign range but not in the prompt: {', '.join(unsaid[:_CITED])}{more}."
 
 
-def _model(explanation: Explanation) -> Iterator[str]:
+def _model(explanation: Explanation, brief: bool) -> Iterator[str]:
     verdict, flip = explanation.verdict, explanation.flip
     if explanation.path_label is None:
         return
@@ -126,7 +130,8 @@ def _model(explanation: Explanation) -> Iterator[str]:
         yield f"The decision tree says {explanation.path_label} instead, so its path does not explain this verdict."
     elif explanation.path:
         yield "The decision tree agrees, because:"
-        yield from (f"- {step.text} [{step.modality}: {cells(step.source)}]" for step in explanation.path)
+        for step in explanation.path:
+            yield f"- {step.text} [{step.modality}{'' if brief else f': {cells(step.source)}'}]"
     if generated := explanation.generated:
         said = "; ".join(generated.checked) or "none that holds"
         dropped = f" Left out as not true of the case: {counted(len(generated.rejected), 'claim')}."

@@ -22,7 +22,7 @@ def summary(built: EnsembleSummary) -> None:
 
 
 def evaluation(scored: EnsembleEvaluation) -> None:
-    say(f"On {scored.data}, {scored.cases:,} {'simulated ' * scored.simulated}signals", "")
+    say(f"On {scored.data}, {scored.cases:,} {'simulated ' * scored.simulated}signals with no added noise", "")
     methods = {"LLM": scored} | {name.replace("_", " "): one for name, one in scored.baselines.items()}
     by_threat = [f"on {threat}" for threat in scored.threats]
     table(

@@ -82,7 +82,7 @@ class Item:
         shown = self.shown(value)
         if isinstance(shown, str):
             words = (self.levels or {}).get(shown, "#")
-            return shown[:_LONGEST_READING] if words.startswith("#") else words
+            return shown[:_LONGEST_READING] if words.startswith("#") or words == plain(shown) else words
         if shown is None:
             return "blank"
         rounded = float(f"{shown:.9g}")

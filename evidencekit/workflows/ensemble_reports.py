@@ -52,7 +52,8 @@ class Judged:
                 continue
             question, alone = self.reasoner.built.questions[name], [self.signals.take(np.array([at])) for at in asked]
             cases = [question.case(one.outputs, one.facts, self.reasoner.witnesses) for one in alone]
-            log.info("Explaining the %s of %s", name.replace("_", " "), counted(len(cases), "signal"))
+            once = "" if decider.folder.holds("explainer", {}) else "; its explainer is fitted first, and then kept"
+            log.info("Explaining the %s of %s%s", name.replace("_", " "), counted(len(cases), "signal"), once)
             found = give_reasons(decider, cases, list(asked.values()), self.budget, methods, generate)
             for at, explanation in zip(asked, found, strict=True):
                 explained[at][name] = self._in_classes(explanation, at) if name == CLASS else explanation

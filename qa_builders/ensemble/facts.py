@@ -109,13 +109,14 @@ def weighed_values(outputs: Outputs, facts: Facts) -> np.ndarray:
     return np.column_stack([*numbers.values(), *named, *tied])
 
 
-def movers(dial: Dial, outputs: Outputs, facts: Facts, witnesses: Witnesses) -> list[Fact]:
-    """Of one signal: the inputs whose usual values would move the dial furthest, so that it is no black box."""
+def movers(dial: Dial, outputs: Outputs, facts: Facts, witnesses: Witnesses) -> list[tuple[Fact, float]]:
+    """Of one signal: the inputs that would move the dial furthest if they had their usual values, with those."""
     row = (weighed_values(outputs, facts) if dial.meter in _WEIGHINGS else measured_values(outputs))[0]
     readings, inputs = witnesses.meters[dial.meter].occluded(row), meter_inputs(dial.meter, facts)
     odds = logit(np.clip(dial.read(readings, facts.choices.repeat(len(readings), axis=0)), 1e-6, 1 - 1e-6))
     moved = np.abs(odds[1 : 1 + len(inputs)] - odds[0])
-    return [inputs[at] for at in np.argsort(-moved, kind="stable")[:_MOVERS] if moved[at] > _SLIGHT]
+    usual = witnesses.meters[dial.meter].usual.tolist()
+    return [(inputs[at], usual[at]) for at in np.argsort(-moved, kind="stable")[:_MOVERS] if moved[at] > _SLIGHT]
 
 
 def _of_rank(rank: int, weights: np.ndarray, _: np.ndarray) -> np.ndarray:
@@ -255,7 +256,7 @@ def _of_signal(
 
 
 def _of_weighing(outputs: Outputs, facts: Facts, witnesses: Witnesses, folds: np.ndarray | None) -> Iterator[Fact]:
-    values, by = weighed_values(outputs, facts), "by a network on all the other numbers"
+    values, by = weighed_values(outputs, facts), "from all the other numbers"
     readings = {name: meter.read(values, folds) for name, meter in witnesses.meters.items() if name in _WEIGHINGS}
     cells = tuple(dict.fromkeys(name for fact in facts.columns for name in fact.columns))
     dials = {

@@ -77,7 +77,8 @@ class Question:
                 return replace(item, source=source)
             how = own[0].derivation
             if own[0].dial and (moving := movers(own[0].dial, outputs, facts, witnesses)):
-                how += f", moved most by {', '.join(f'{title(fact)} {_reading(fact)}' for fact in moving)}"
+                said = (f"{title(fact)} {_reading(fact)} (clean median {usual:.3g})" for fact, usual in moving)
+                how += f", moved most by {', '.join(said)}"
             return replace(item, name=title(own[0]), source=replace(source, derivation=how))
 
         channel = outputs.column("channel")[0]

@@ -34,6 +34,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Performance(Outcome):
+    """Its own figures leave out signals with added noise, which are a trial of their own under `conditions`."""
+
     threats: dict[str, Outcome]
     """The attacked signals of each threat model."""
     beside_clean: dict[str, Outcome]
@@ -101,9 +103,9 @@ def perform(outputs: Outputs, calls: Calls, intrusions: Sequence[str], attacks: 
 
     threats = {name: rows[threats_of(outputs) == name] for name in (ONE_MEMBER, ALL_MEMBERS)}
     threats = {name: at for name, at in threats.items() if len(at)}
-    clean = rows[conditions == CLEAN]
+    clean, noisy = rows[conditions == CLEAN], outputs.column("noise").is_not_null().to_numpy()
     return Performance(
-        **vars(outcome(rows)),
+        **vars(outcome(rows if noisy.all() else rows[~noisy])),
         threats={name: outcome(at) for name, at in threats.items()},
         beside_clean={
             name: outcome(np.r_[at, clean[: len(at) // len(set(kinds[at]))]]) for name, at in threats.items()
