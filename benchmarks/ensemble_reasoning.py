@@ -1,6 +1,6 @@
 """The reasoner over the shipped ensemble, on simulated signals and on the field recordings.
 
-`reasoner` takes about 25 minutes on two cores, and the two parts of ablations about an hour more. `zero_shot` asks the
+`reasoner` takes about 25 minutes on two cores, and the two parts of ablations about 45 more. `zero_shot` asks the
 OpenAI-compatible server whose URL is in ZERO_SHOT_URL, and is passed over without one.
 """
 
@@ -9,6 +9,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -119,6 +121,38 @@ def _field(data: Path, opened: evidencekit.EnsembleReasoner) -> Iterator[Figure]
     yield _at_most("field windows called an attack", float(np.mean(alarms)), 0.05, more)
 
 
+def _write_other_attacks(folder: Path) -> None:
+    from evidencekit.classifiers import attacks, load_ensemble
+    from evidencekit.classifiers.power_quality.measurements import measure
+    from evidencekit.classifiers.power_quality.outputs import measurements_of
+    from evidencekit.ensembles import Outputs
+
+    ensemble, signals = load_ensemble(), evidencekit.pq_generate(per_class=10, seed=1)
+    model, x, y, scale = ensemble.members["tcn"], signals.x[..., None], signals.y, signals.x.std(axis=1)
+    attacked = {
+        "DeepFool": attacks.deepfool(model, x, y).adversarial,
+        "targeted BIM": attacks.targeted_bim(model, x, (y + 1) % len(signals.classes), 0.05 * scale).adversarial,
+        "C&W, then scaled by 1.01": 1.01 * attacks.carlini_wagner(model, x, y).adversarial,
+        "C&W with kappa 2": attacks.carlini_wagner(model, x, y, kappa=2).adversarial,
+        "PGD at 0.02": attacks.pgd(model, x, y, 0.02 * scale).adversarial,
+    }
+    windows = np.concatenate(list(attacked.values()))[..., 0]
+    about = pl.DataFrame({"case": np.repeat(list(attacked), len(y))})
+    said, measured = ensemble.probabilities(windows), measurements_of(windows, measure(windows))
+    Outputs(tuple(ensemble.members), ensemble.classes, said, measured, about).to_frame().write_csv(folder / "other.csv")
+
+
+def other_attacks(_: Path, runs: Path) -> Iterator[Figure]:
+    """Attacks on one member that the reasoner was not tuned on."""
+    evidencekit.tune(run := _build(_outputs(runs), runs / "reasoner"))
+    with ProcessPoolExecutor(1, get_context("spawn")) as apart:
+        apart.submit(_write_other_attacks, runs).result()
+    found = [verdict.attack for verdict in evidencekit.predict(run, runs / "other.csv")]
+    rows = pl.read_csv(runs / "other.csv", columns=["case"]).with_columns(found=pl.Series(found))
+    for name, share, size in rows.group_by("case", maintain_order=True).agg(pl.mean("found"), pl.len()).rows():
+        yield Figure(f"detection of {name}", f"{share:.3f} of {size}")
+
+
 def _ablated(name: str, run: Path) -> Figure:
     evidencekit.tune(run)
     opened = evidencekit.EnsembleReasoner(run)
@@ -149,4 +183,4 @@ def zero_shot(_: Path, runs: Path) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    main(__doc__, reasoner, modalities, members, zero_shot, reuse=True, under="pq")
+    main(__doc__, reasoner, other_attacks, modalities, members, zero_shot, reuse=True, under="pq")

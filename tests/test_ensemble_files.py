@@ -17,8 +17,8 @@ from evidencekit.qa_builders.ensemble.facts import Witnesses, gather
 from evidencekit.qa_builders.ensemble.files import find_layout, read_outputs
 from evidencekit.qa_builders.ensemble.knowledge import Entry, Knowledge, read_fingerprints
 from evidencekit.qa_builders.ensemble.meter import deal_folds, fit_meter
-from evidencekit.qa_builders.ensemble.prepare import split_outputs
 from evidencekit.qa_builders.ensemble.scoring import perform
+from evidencekit.qa_builders.ensemble.splits import split_outputs
 from evidencekit.readers import read_tables
 from evidencekit.tables.splits import TEST, UNUSED
 from evidencekit.workflows.ensemble_run import EnsembleRun

@@ -1,7 +1,7 @@
 """Run folders that a release stored still open whole.
 
 format-1.zip holds a run with labels and one without, their tiny base model, and their verdicts on new.csv.
-Commit 7ac47e6 made them.
+Commit 7ac47e6 made them. format-1-reasoner.zip holds the same for a reasoner over an ensemble.
 """
 
 import json
@@ -39,3 +39,14 @@ def test_a_baseline_run_of_format_1(stored):
     pairs = zip(verdicts, stored["unlabelled"], strict=True)
     assert all(v.probabilities[label] == pytest.approx(share, abs=0.01) for v, (label, share) in pairs)
     assert evidencekit.explain("unlabelled", "new.csv")[0].text.startswith("Anomaly")
+
+
+def test_a_reasoner_of_format_1(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name("format-1-reasoner.zip"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    reasoner = evidencekit.EnsembleReasoner("run", model="model")
+    verdicts = evidencekit.predict(reasoner, "new.csv")
+    found = [[v.perturbation, v.label, v.trusted, pytest.approx(v.confidence, abs=1e-3)] for v in verdicts]
+    assert found == json.loads(Path("verdicts.json").read_text())
+    assert evidencekit.evaluate(reasoner).accuracy > 0.9
+    assert evidencekit.explain(reasoner, "new.csv", top=1, report="page.html")[0].verdict.perturbation == "PGD"

@@ -10,7 +10,7 @@ import numpy as np
 
 from evidencekit.cases import Decision, Statements
 from evidencekit.llm.calibration import Calibration, decide
-from evidencekit.llm.lessons import inclusion_chances
+from evidencekit.llm.lessons import weighted_sample
 from evidencekit.presets import Preset
 from evidencekit.runs import RunFolder
 from evidencekit.tables.encoder import Encoded, Encoder
@@ -57,6 +57,7 @@ class Decider(ABC):
     def sample(self, encoded: Encoded, index: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The labelled rows at `index` that read as one of about `most` prompts, and how many each stands for."""
         _, which, counts = encoded.tally(index, sorted(encoded.rows.about["label"][index].unique()))
-        chance = inclusion_chances(counts, most)
-        kept = (np.random.default_rng(self.seed).random(len(chance)) < chance)[which]
-        return index[kept], 1 / chance[which[kept]]
+        kept, scaled = weighted_sample(counts, most, self.seed)
+        weights = np.zeros(len(counts))
+        weights[kept] = scaled.sum(axis=1) / counts[kept].sum(axis=1)
+        return index[weights[which] > 0], weights[which][weights[which] > 0]

@@ -16,7 +16,8 @@ from evidencekit.qa_builders.ensemble.facts import FINGERPRINTS, WEIGHING
 from evidencekit.qa_builders.ensemble.files import find_layout, read_outputs, unused_columns
 from evidencekit.qa_builders.ensemble.knowledge import Entry, Knowledge, read_fingerprints
 from evidencekit.qa_builders.ensemble.meter import save_meters
-from evidencekit.qa_builders.ensemble.prepare import fit, set_aside, split_outputs
+from evidencekit.qa_builders.ensemble.prepare import fit
+from evidencekit.qa_builders.ensemble.splits import set_aside, split_outputs
 from evidencekit.qa_builders.ensemble.summary import EnsembleSummary, intrusions_among, lines_of, summarise
 from evidencekit.runs import RunFolder, file_hash, write_json
 from evidencekit.tables.cells import read_all

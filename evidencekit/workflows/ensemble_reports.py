@@ -36,6 +36,8 @@ class Judged:
         """The surest signal of each stretch, each kind in turn. If all is well, the least sure of each class."""
         verdicts = self.verdicts
         found = [one.surest for one in stretches(verdicts) if not (review and verdicts[one.surest].attack)]
+        if len(found) > top:
+            log.info("Explaining %s of the %s findings that are not accepted.", f"{top:,}", f"{len(found):,}")
         if found or review:
             kinds = [(verdicts[at].severity, verdicts[at].perturbation) for at in found]
             return [found[at] for at in in_turns(kinds, top)]

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TypeGuard
 
 import numpy as np
 import polars as pl
@@ -61,14 +62,14 @@ class Signals:
         return Signals(self.outputs.take(index), self.facts.take(index))
 
 
-def is_ensemble_run(run: object) -> bool:
+def is_ensemble_run(run: object) -> TypeGuard[PathLike | EnsembleRun]:
     return (
         CASES in RunFolder(Path(run)).stages() if isinstance(run, str | os.PathLike) else isinstance(run, EnsembleRun)
     )
 
 
 def ensemble_only(run: object, option: str) -> PathLike | EnsembleRun:
-    if not (isinstance(run, str | os.PathLike | EnsembleRun) and is_ensemble_run(run)):
+    if not is_ensemble_run(run):
         raise InputError(f"--{option} is for a run made by `build --ensemble`; give one, or leave the option out.")
     return run
 

@@ -78,9 +78,7 @@ def evaluate(
         most = None if full or as_paths(data) else _ASKED
         return evaluate_with(judge.run, judge.verdicts, data, most, judge.run.budget(false_alarm_rate))
     if is_ensemble_run(run):
-        return evaluate_reasoner(
-            EnsembleReasoner.of(ensemble_only(run, "ensemble"), model), data, false_alarm_rate, full
-        )
+        return evaluate_reasoner(EnsembleReasoner.of(run, model), data, false_alarm_rate, full)
     assert not isinstance(run, EnsembleReasoner)
     detector = Detector.of(run, model)
     budget, paths = detector.budget(false_alarm_rate), as_paths(data)

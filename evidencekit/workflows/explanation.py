@@ -25,7 +25,7 @@ from evidencekit.workflows.baseline import Baseline
 from evidencekit.workflows.detector import Detector, open_run
 from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
 from evidencekit.workflows.ensemble_reports import Judged
-from evidencekit.workflows.ensemble_run import ensemble_only, is_ensemble_run
+from evidencekit.workflows.ensemble_run import is_ensemble_run
 from evidencekit.workflows.outputs import check_outputs, write_beside, write_page
 
 _ATTRIBUTIONS = {"ablation": ABLATION, "gradients": GRADIENTS}
@@ -62,9 +62,7 @@ def explain(
     if is_ensemble_run(run):
         if topology is not None:
             raise InputError("A run over an ensemble names no assets; leave out --topology.")
-        judged, scope = _judged(
-            EnsembleReasoner.of(ensemble_only(run, "ensemble"), model), paths, false_alarm_rate, rows, cases
-        )
+        judged, scope = _judged(EnsembleReasoner.of(run, model), paths, false_alarm_rate, rows, cases)
         picked = _named(judged.signals.outputs.about, rows, cases).tolist()
         picked = picked or judged.gravest(top or (len(judged.verdicts) if ocsf else _PRINTED), review)
         reports = judged.reports(picked, [_ATTRIBUTIONS[name] for name in methods], generate)
