@@ -1,6 +1,6 @@
 """The reasoner over the shipped ensemble, on simulated signals and on the field recordings.
 
-`reasoner` takes about 25 minutes on two cores, and the two parts of ablations about 45 more. `zero_shot` asks the
+`reasoner` takes about 25 minutes on two cores, and the two parts of ablations about an hour more. `zero_shot` asks the
 OpenAI-compatible server whose URL is in ZERO_SHOT_URL, and is passed over without one.
 """
 

@@ -41,9 +41,10 @@ class Outputs:
     def ids(self) -> list[str]:
         return case_ids(self.about).to_list()
 
-    def place(self, at: int) -> tuple[str, str, int]:
-        """A signal's id, source and row."""
-        return self.ids[at], self.about["source"][at], self.about["row"][at]
+    @cached_property
+    def places(self) -> list[tuple[str, str, int]]:
+        """Each signal's id, source and row."""
+        return list(zip(self.ids, self.about["source"], self.about["row"], strict=True))
 
     @cached_property
     def truth(self) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from evidencekit.cases import Verdict
@@ -155,9 +155,10 @@ class EnsembleVerdict:
             "action": self.action,
             "needs_review": self.needs_review,
             "review": list(self.review),
-            "recent": self.recent and asdict(self.recent),
+            "recent": self.recent and dict(vars(self.recent)),
             "decisions": decisions,
-            **asdict(self.panel),
+            **vars(self.panel),
+            "members": {name: dict(vars(opinion)) for name, opinion in self.panel.members.items()},
             **voted,
             "simulated": final.simulated,
         }

@@ -1,6 +1,6 @@
 """From nothing to a threat report: attack the shipped ensemble, tune a reasoner, and have it judge a recording.
 
-    python examples/threat_report.py runs/threats      # about 20 minutes on two cores
+    python examples/threat_report.py runs/threats      # about 25 minutes
     python examples/threat_report.py runs/threats --signals 60 --preset quick
 
 It needs the extra [classifiers]. Every signal here is simulated.

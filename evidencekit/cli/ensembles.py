@@ -22,7 +22,9 @@ def summary(built: EnsembleSummary) -> None:
 
 
 def evaluation(scored: EnsembleEvaluation) -> None:
-    say(f"On {scored.data}, {scored.cases:,} {'simulated ' * scored.simulated}signals with no added noise", "")
+    noisy = sum(one.cases for one in scored.conditions.values()) - scored.cases
+    more = f"; {noisy:,} more with added noise count only by condition" * bool(noisy)
+    say(f"On {scored.data}, {scored.cases:,} {'simulated ' * scored.simulated}signals{more}", "")
     methods = {"LLM": scored} | {name.replace("_", " "): one for name, one in scored.baselines.items()}
     by_threat = [f"on {threat}" for threat in scored.threats]
     table(

@@ -105,7 +105,7 @@ class EnsembleReasoner(EnsembleRun):
     def _decisions(
         self, signals: Signals, at: int, judged: dict[str, tuple[np.ndarray, np.ndarray]]
     ) -> dict[str, Verdict]:
-        outputs, place, decisions = signals.outputs, signals.outputs.place(at), {}
+        outputs, place, decisions = signals.outputs, signals.outputs.places[at], {}
 
         def odds(name: str) -> dict[str, float]:
             return dict(zip(self.deciders[name].decision.labels, judged[name][0][at].tolist(), strict=True))

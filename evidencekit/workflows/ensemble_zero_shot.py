@@ -33,7 +33,7 @@ class ZeroShotJudge:
         with progress_bar("Asking", len(outputs)) as advance:
             for at, channel in enumerate(outputs.column("channel")):
                 panel = Panel.of(outputs, at)
-                verdicts.append(self._verdict(outputs.place(at), panel, channel, self._asker.ask(panel)))
+                verdicts.append(self._verdict(outputs.places[at], panel, channel, self._asker.ask(panel)))
                 advance(1)
         recents = recent_votes([verdict.decisions[ATTACK] for verdict in verdicts], streams, window or WINDOW)
         return [replace(verdict, recent=recent) for verdict, recent in zip(verdicts, recents, strict=True)]
