@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -110,25 +111,25 @@ def pq_classify(
         raise InputError("--report and --false-alarm-rate need a reasoner; give --reasoner a tuned run.")
     if report is not None:
         check_page(Path(report))
-    folder = ensemble.path if isinstance(ensemble, Ensemble) else SHIPPED if ensemble is None else Path(ensemble)
+    source = SHIPPED if ensemble is None else Path(ensemble) if isinstance(ensemble, str | os.PathLike) else ensemble
     if reasoner is not None:
         from evidencekit.workflows import pq_reasoning
         from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
 
         reasoner = EnsembleReasoner.of(reasoner)
-        pq_reasoning.check_match(reasoner, folder)
+        pq_reasoning.check_match(reasoner, source if isinstance(source, Path) else source.path)
     waves, peaks = read_per_unit(file, rate=rate, frequency=frequency, nominal_peak=nominal_peak)
     windows = slide(waves)
     if short := int((windows.stop - windows.start <= SAMPLES - PER_CYCLE // 2).sum()):
         log.info("Filled out to %d cycles by repeating a cycle at one end: %d of the windows.", CYCLES, short)
 
-    known = ensemble if isinstance(ensemble, Ensemble) else read_contents(folder)
-    if isinstance(ensemble, Ensemble):
-        probabilities = ensemble.probabilities(windows.x)
+    known = read_contents(source) if isinstance(source, Path) else source
+    if not isinstance(source, Path):
+        probabilities = source.probabilities(windows.x)
     elif reasoner is not None:
-        probabilities = pq_reasoning.probabilities_beside(reasoner, folder, windows.x)
+        probabilities = pq_reasoning.probabilities_beside(reasoner, source, windows.x)
     else:
-        probabilities = load_ensemble(folder).probabilities(windows.x)
+        probabilities = load_ensemble(source).probabilities(windows.x)
     classes, measured, rms = tuple(known.classes), measure(windows.x), cycle_rms(waves.values)
     labels, reasons = decide(
         probabilities.mean(axis=0),
