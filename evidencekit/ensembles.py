@@ -47,6 +47,11 @@ class Outputs:
         return list(zip(self.ids, self.about["source"], self.about["row"], strict=True))
 
     @cached_property
+    def perturbations(self) -> pl.Series:
+        """The attack on each signal, which is none where the file names no attack."""
+        return self.column("perturbation").fill_null(NONE)
+
+    @cached_property
     def truth(self) -> np.ndarray:
         """The position in `classes` of each label, or -1."""
         return self.column("label").replace_strict(self.classes, range(len(self.classes)), default=-1).to_numpy()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from evidencekit.cases import Verdict
 from evidencekit.ensembles import ATTACK, CLASS, MEMBER, NONE, Outputs
 
 SEVERITIES = ("none", "low", "medium", "high")
-ACCEPT, VERIFY, REVIEW = ACTIONS = ("accept", "verify", "review")
+ACCEPT, VERIFY, REVIEW = "accept", "verify", "review"
 UNKNOWN = "unknown"
 """The perturbation that a method names when it finds an attack but not its type."""
 WINDOW = 8
@@ -70,7 +70,7 @@ class Recent:
 
     @classmethod
     def of(cls, verdicts: Sequence[Verdict]) -> Recent:
-        votes: dict[str, float] = Counter[str]()  # type: ignore[assignment]
+        votes: dict[str, float] = defaultdict(float)
         for verdict in verdicts:
             quiet = verdict.probabilities.get(NONE, 0.0)
             votes[verdict.label] += 1 - quiet if verdict.attack else quiet

@@ -38,13 +38,16 @@ class Built:
     summary: Summary
 
 
-def stored_rows(folder: RunFolder, encoder: Encoder) -> tuple[Encoded, np.ndarray]:
-    """The rows that a run was built from, and the split of each."""
-    path = folder.path / "rows.parquet"
+def stored_frame(path: Path) -> pl.DataFrame:
     try:
-        frame = pl.read_parquet(path, glob=False)
+        return pl.read_parquet(path, glob=False)
     except (OSError, pl.exceptions.PolarsError) as error:
         raise InputError(f"{path} is missing or damaged; restore it, or start a new run.") from error
+
+
+def stored_rows(folder: RunFolder, encoder: Encoder) -> tuple[Encoded, np.ndarray]:
+    """The rows that a run was built from, and the split of each."""
+    frame = stored_frame(folder.path / "rows.parquet")
     return encoder.encode(Rows.from_frame(frame.drop("side"))), frame["side"].to_numpy()
 
 

@@ -121,7 +121,7 @@ def build_ensemble(
 
 def _fingerprints_of(rows: Outputs) -> list[Entry]:
     """One for each member and attack, or for no attack where the rows have none."""
-    kinds, logits = rows.column("perturbation").fill_null(NONE).to_numpy(), np.log(rows.probabilities + 1e-12)
+    kinds, logits = rows.perturbations.to_numpy(), np.log(rows.probabilities + 1e-12)
     entries, plain = [], kinds == NONE
     for member, own, said in zip(rows.members, logits, rows.said, strict=True):
         clean = float(np.mean((said == rows.truth)[plain])) if plain.any() else 1.0

@@ -124,7 +124,7 @@ def calls_of(outputs: Outputs, verdicts: Sequence[EnsembleVerdict]) -> Calls:
 
 
 def _windowed(outputs: Outputs, verdicts: Sequence[EnsembleVerdict], seed: int) -> Windowed | None:
-    conditions, kinds = conditions_of(outputs), outputs.column("perturbation").fill_null(NONE)
+    conditions, kinds = conditions_of(outputs), outputs.perturbations
     rng, voted = np.random.default_rng(seed), []
     # Noise is left out, so that the false alarms are those on clean signals.
     for condition in np.unique(conditions[outputs.column("noise").is_null().to_numpy()]):

@@ -27,6 +27,7 @@ from evidencekit.tables.familiar import Familiar, fit_familiar
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Column, Spec
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_range
+from evidencekit.workflows.building import stored_frame
 
 FALSE_ALARMS = 0.015
 """Tuning sees far more attacks than a grid does, so the likeliest answer alone would raise too many alarms."""
@@ -111,11 +112,7 @@ class EnsembleRun:
     @cached_property
     def stored(self) -> tuple[Signals, np.ndarray]:
         """The signals that the run was built from, and the split of each."""
-        path, layout = self.folder.path / "outputs.parquet", self.built.layout
-        try:
-            frame = pl.read_parquet(path, glob=False)
-        except (OSError, pl.exceptions.PolarsError) as error:
-            raise InputError(f"{path} is missing or damaged; restore it, or start a new run.") from error
+        frame, layout = stored_frame(self.folder.path / "outputs.parquet"), self.built.layout
         said = [[frame[f"{member}:{name}"].to_numpy() for name in layout.classes] for member in layout.members]
         measured = {name: frame[f"{SIGNAL}:{name}"].to_numpy() for name in layout.measurements}
         about = frame.select(name for name in frame.columns if ":" not in name).drop("side", "fold")

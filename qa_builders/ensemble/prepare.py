@@ -61,7 +61,7 @@ def fit(
             raise InputError(
                 f"The columns of {member!r} are the labels themselves; remove them, as they are no member."
             )
-    perturbation = outputs.column("perturbation").fill_null(NONE)
+    perturbation = outputs.perturbations
     clean = train & (perturbation == NONE).to_numpy()
     if not clean.any():
         raise InputError(f"Every training row is perturbed; add clean rows, with {NONE} as their perturbation.")

@@ -93,7 +93,7 @@ def _reading(fact: Fact) -> str:
 def true_answers(outputs: Outputs, facts: Facts) -> dict[str, np.ndarray]:
     """The member to trust is the surest of those that are right."""
     return {
-        ATTACK: outputs.column("perturbation").fill_null(NONE).to_numpy().astype(str),
+        ATTACK: outputs.perturbations.to_numpy().astype(str),
         CLASS: rank_of(outputs.truth, facts.choices),
         MEMBER: np.array([*outputs.members, NONE])[surest(outputs, outputs.truth)],
     }

@@ -47,14 +47,14 @@ def threats_of(outputs: Outputs) -> np.ndarray:
     """Blank where there is no attack, or its target is not given."""
     target, attacked = (
         outputs.column("target").str.to_lowercase(),
-        outputs.column("perturbation").fill_null(NONE) != NONE,
+        outputs.perturbations != NONE,
     )
     known = (target.is_not_null() & attacked).to_numpy()
     return np.where(known, np.where(target.fill_null("") == ALL, ALL_MEMBERS, ONE_MEMBER), "")
 
 
 def conditions_of(outputs: Outputs) -> np.ndarray:
-    kinds, noises = outputs.column("perturbation").fill_null(NONE), outputs.column("noise").fill_null(CLEAN)
+    kinds, noises = outputs.perturbations, outputs.column("noise").fill_null(CLEAN)
     return np.array(
         [
             noise if kind == NONE else f"{kind} on {threat}" if threat else kind
@@ -75,7 +75,7 @@ def _actions(outputs: Outputs, classes: np.ndarray, kinds: np.ndarray, intrusion
 def perform(outputs: Outputs, calls: Calls, intrusions: Sequence[str], attacks: bool = True) -> Performance:
     """The right action is the one that the true answers lead to. Without `attacks`, there is no truth about those."""
     truth, rows = outputs.truth, np.arange(len(outputs))
-    kinds, called = np.array([attack_key(kind) for kind in outputs.column("perturbation").fill_null(NONE)]), None
+    kinds, called = np.array([attack_key(kind) for kind in outputs.perturbations]), None
     right = outputs.said == truth
     trusted = np.where(calls.members < 0, ~right.any(axis=0), right[calls.members, rows])
     if calls.perturbations is not None and attacks:
