@@ -1,9 +1,15 @@
 """The one wording of a prompt. Datasets, tuning, scoring and explaining all start from `render`."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from evidencekit.cases import CODES, Answer, Decision, Statements
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _NOT_PLAIN = re.compile(r"[^\w .\-/+%°#]+")
 _TOKEN = re.compile(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,2}|\d{1,3}|<=|\S")
@@ -41,6 +47,12 @@ def render(decision: Decision, statements: Statements) -> Prompt:
         spans.append((len(text), len(text) + len(statement)))
         text += statement
     return Prompt(text + "\n", tuple(spans))
+
+
+def render_all(decision: Decision, statements: pl.Series) -> pl.Series:
+    """The text of `render` for each list of statements in a column."""
+    before, between, after = render(decision, ("\0", "\0")).text.split("\0")
+    return before + statements.list.join(between) + after
 
 
 def report_opening(decision: Decision, answer: Answer) -> str:

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from evidencekit.errors import InputError
 from evidencekit.readers import Table, find_files
+from evidencekit.tables.casting import load_rows
 from evidencekit.tables.cells import read_all
 from evidencekit.tables.infer import Inferred, infer_counters, infer_spec
 from evidencekit.tables.labels import add_spellings, repeated_classes
 from evidencekit.tables.leaks import Leak, find_leaks, find_padding
 from evidencekit.tables.roles import Role
-from evidencekit.tables.rows import Rows, load_rows
+from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec, matches
 from evidencekit.tables.splits import TRAIN, Split, split_rows
 
@@ -40,7 +40,7 @@ def prepare(data: Sequence[Path], test: Sequence[Path], given: Spec, benign: Seq
         inferred = _merged(inferred)
     # Ignored columns still tell two rows apart, so the split is the same whether or not the spec names the leaks.
     rows, repairs = load_rows([*tables, *tests], inferred.spec.but(ignore=[]), labelled=True)
-    is_test = np.arange(len(rows)) >= sum(table.cells.height for table in tables)
+    is_test = np.arange(len(rows)) >= sum(table.height for table in tables)
     split = split_rows(rows, inferred.spec, is_test, _copies(rows, inferred.roles, inferred.spec), seed)
     train = split.side == TRAIN
 
@@ -69,23 +69,23 @@ def _merged(inferred: Inferred) -> Inferred:
 
 
 def _without_ignored(rows: Rows, spec: Spec) -> Rows:
-    return Rows(rows.about, {n: values for n, values in rows.values.items() if not spec.leaves_out(n)}, rows.places)
+    return rows.only(name for name in rows.values if not spec.leaves_out(name))
 
 
 def _copies(rows: Rows, roles: dict[str, Role], spec: Spec) -> np.ndarray:
     """A number for each row, the same for rows that differ only in their label, their group or a serial number."""
-    serial = [name for name, values in rows.values.items() if roles[name] == "id" and values.n_unique() > len(rows) / 2]
-    columns = [
-        values for name, values in rows.values.items() if roles[name] != "group" and name not in [*serial, spec.group]
-    ]
-    return (
-        pl.DataFrame({str(k): column for k, column in enumerate([rows.about["time"], *columns])}).hash_rows().to_numpy()
-    )
+    copies = rows.about["time"].hash().to_numpy(writable=True)
+    for name, values in rows.values.items():
+        serial = roles[name] == "id" and values.n_unique() > len(rows) / 2
+        if roles[name] != "group" and name != spec.group and not serial:
+            copies *= np.uint64(0x9E3779B97F4A7C15)
+            copies += values.hash().to_numpy()
+    return copies
 
 
 def _ignored(given: Spec, spec: Spec, tables: Sequence[Table]) -> list[str]:
     """The columns that the given spec leaves out, and its entries for one derivation, such as `bytes:value`."""
-    names = dict.fromkeys(name for table in tables for name in table.cells.columns)
+    names = dict.fromkeys(name for table in tables for name in table.cells)
     ignored = list(filter(spec.but(ignore=given.ignore).leaves_out, names))
     ignored += [p for p in given.ignore if ":" in p and not any(matches(name, [p]) for name in names)]
     return [f"Ignored, as the spec says: {', '.join(ignored)}."] if ignored else []
@@ -93,7 +93,7 @@ def _ignored(given: Spec, spec: Spec, tables: Sequence[Table]) -> list[str]:
 
 def _idle_entries(given: Spec, spec: Spec, tables: Sequence[Table]) -> list[str]:
     """A misspelt entry would otherwise leave a leak in, or a column untyped, without a word."""
-    names = {name for table in tables for name in table.cells.columns}
+    names = {name for table in tables for name in table.cells}
     undescribed = [key for key in given.columns if not any(matches(name, [key]) for name in names)]
     names |= {column.modality for column in spec.columns.values() if column.modality}
     idle = [p for p in given.ignore + given.keep if not any(matches(n, [p, p.rpartition(":")[0]]) for n in names)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evidencekit.cases import Answer
+from evidencekit.tables.arrays import in_blocks
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.leaks import Leak
 from evidencekit.tables.splits import SPLITS
@@ -35,7 +36,8 @@ def summarise(prepared: Prepared, encoder: Encoder, encoded: Encoded, chance_auc
     about, side = prepared.rows.about, prepared.split.side
     sizes = {name: dict(about["label"].filter(side == k).value_counts().iter_rows()) for k, name in enumerate(SPLITS)}
     classes = [name for name in prepared.spec.classes if any(name in counts for counts in sizes.values())]
-    shed = np.array([encoder.said(pattern)[1] > 0 for pattern in encoded.patterns.tolist()])[encoded.pattern[side >= 0]]
+    shed = np.concatenate([encoder.said(patterns)[1] for patterns in in_blocks(encoded.patterns)])
+    shed = shed[encoded.pattern[side >= 0]]
     notes = list(prepared.notes)
     if shed.any():
         notes.append(f"{shed.sum():,} cases shed their least useful evidence to fit {encoder.token_budget} tokens.")

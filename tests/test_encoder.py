@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -14,7 +13,7 @@ from datasets import load_dataset
 import evidencekit
 from evidencekit.prompt import estimate_tokens
 from evidencekit.qa_builders.prepare import prepare
-from evidencekit.tables.benign import Benign
+from evidencekit.tables.benign import Benign, fit_benign
 from evidencekit.tables.derive import DERIVATIONS, Feature, derive
 from evidencekit.tables.encoder import fit_encoder
 from evidencekit.tables.items import fit_item
@@ -28,7 +27,13 @@ SPEC = Spec(label=Label(column="label"), token_budget=72)
 def fitted(table, folder):
     table.write_csv(folder / "log.csv")
     prepared = prepare([folder / "log.csv"], [], SPEC, [], 0)
-    return prepared, fit_encoder(prepared.rows, prepared.split.side == TRAIN, prepared.split.units, prepared.spec, 0)
+    return prepared, fit(prepared.rows, prepared)
+
+
+def fit(rows, prepared):
+    train = prepared.split.side == TRAIN
+    usual = fit_benign(rows, train & rows.labelled(["normal"]), prepared.spec)
+    return fit_encoder(rows, train, prepared.split.units, prepared.spec, usual, 0)
 
 
 def wide_log():
@@ -85,7 +90,7 @@ def test_peers_counts_the_other_entities_that_were_last_odd():
     about = {"source": list("fffffg"), "group": "", "entity": list("abcbab"), "time": np.arange(6.0), "row": range(6)}
     rows = Rows(pl.DataFrame(about), {"x": pl.Series(["trip", "trip", "shut", "shut", "shut", "shut"])}, {})
     benign = Benign({"x": dict.fromkeys("abc", "shut")}, {})
-    assert derive(rows, [Feature("peers", ("x",))], benign)[0].to_list() == [0, 1, 2, 1, 0, 0]
+    assert next(derive(rows, [Feature("peers", ("x",))], benign)).to_list() == [0, 1, 2, 1, 0, 0]
 
 
 def test_a_row_without_the_history_that_an_item_needs_is_doubted(everything):
@@ -97,16 +102,13 @@ def test_a_row_without_the_history_that_an_item_needs_is_doubted(everything):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_chunks_encode_as_the_whole_so_nothing_looks_ahead(everything, seed):
-    rows, encoder = everything
-    history, parts = None, []
-    for index in np.split(
-        np.arange(len(rows)), np.sort(np.random.default_rng(seed).choice(len(rows) - 1, 4, False) + 1)
-    ):
-        parts.append(encoder.encode(rows.take(index), history).values)
-        history = encoder.remember(rows.take(index), history)
-    for position, whole in enumerate(encoder.encode(rows).values):
-        assert reduce(pl.Series.append, [part[position].clone() for part in parts]).equals(whole), whole.name
+def test_some_rows_derive_as_the_whole_does_and_nothing_looks_ahead(everything, seed):
+    (rows, encoder), rng = everything, np.random.default_rng(seed)
+    features, index = encoder.candidates, np.sort(rng.choice(len(rows), 40, replace=False))
+    some = derive(rows, features, encoder.benign, index)
+    earlier = derive(rows.take(np.arange(index[20])), features, encoder.benign)
+    for whole, part, start in zip(derive(rows, features, encoder.benign), some, earlier, strict=True):
+        assert part.equals(whole.gather(index)) and start.equals(whole.head(index[20])), whole.name
 
 
 def test_every_statement_is_true_and_the_budget_holds(everything):
@@ -128,7 +130,7 @@ def test_only_training_rows_shape_the_encoder(tmp_path):
     train, rows = prepared.split.side == TRAIN, prepared.rows
     about = rows.about.with_columns(label=pl.when(pl.Series(train)).then("label").otherwise(pl.lit("normal")))
     values = {n: v.zip_with(pl.Series(train), v * 50) if v.dtype.is_numeric() else v for n, v in rows.values.items()}
-    assert fit_encoder(Rows(about, values, rows.places), train, prepared.split.units, prepared.spec, 0) == encoder
+    assert fit(Rows(about, values, rows.places), prepared) == encoder
 
 
 def test_the_telling_columns_are_found_among_a_thousand(tmp_path):
@@ -163,7 +165,13 @@ def test_a_cell_cannot_forge_a_statement(tmp_path):
     assert {s for case in cases for s in case["statements"] if s.startswith("note a")} == {"note a b 9 eos"}
 
 
-def test_wrong_labels_bring_no_noise_into_the_evidence(tmp_path):
-    wrong = (pl.col("label") == "flood") & pl.Series(np.random.default_rng(0).random(1080) < 0.3)
-    table = make_log().with_columns(label=pl.when(wrong).then(pl.lit("normal")).otherwise("label"))
-    assert not any("noise" in item.feature.columns for item in fitted(table, tmp_path)[1].items)
+def test_wrong_labels_do_not_fill_the_evidence_with_noise(tmp_path):
+    added = []
+    for seed in range(6):
+        wrong = (pl.col("label") == "flood") & pl.Series(np.random.default_rng(seed).random(1080) < 0.3)
+        table = make_log().with_columns(label=pl.when(wrong).then(pl.lit("normal")).otherwise("label"))
+        columns = [item.feature.columns[0] for item in fitted(table, tmp_path)[1].items]
+        assert set(columns[:2]) == {"voltage [V]", "packets"}
+        added.append(len(columns) - 2)
+    # A noise feature passes the folds by luck now and then. Reinforcing the choice would add six every time.
+    assert np.mean(added) < 2

@@ -35,6 +35,10 @@ def read(tmp_path):
     return read
 
 
+def frame(table):
+    return pl.DataFrame(dict(table.cells))
+
+
 def zipped(members):
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -97,7 +101,7 @@ SAVED = {
 def test_saved_forms_give_the_clean_table(read, form):
     content, repairs = SAVED[form]
     table = read(content)
-    assert (table.cells.columns, table.cells.rows(), table.repairs) == (NAMES, ROWS, repairs)
+    assert (frame(table).columns, frame(table).rows(), table.repairs) == (NAMES, ROWS, repairs)
     assert (table.rows.to_list(), table.rows.dtype, table.decimal) == ([1, 2, 3], pl.Int64, ".")
     assert table.units == ({"amps": "A"} if form == "units" else {})
     assert table.source.endswith("log.csv")
@@ -142,6 +146,7 @@ def test_bad_files_are_refused_with_the_cause_and_a_fix(read, form):
 
 def test_unpacked_size_is_limited(read, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BYTES", 1000)
+    monkeypatch.setattr(limits, "MAX_SWELLING", 2)
     for packed in (gzip.compress(CLEAN.encode() * 100), zipped({"a.csv": CLEAN * 100})):
         with pytest.raises(InputError, match="1,000 bytes unpacked"):
             read(packed)
@@ -149,15 +154,15 @@ def test_unpacked_size_is_limited(read, monkeypatch):
 
 def test_wide_tables_and_long_cells_are_read(read):
     table = read(",".join(f"c{i}" for i in range(5000)) + "\n" + "1," * 4999 + "x" * 100_000)
-    assert table.cells.shape == (1, 5000)
-    assert len(table.cells[0, -1]) == 100_000
+    assert frame(table).shape == (1, 5000)
+    assert len(frame(table)[0, -1]) == 100_000
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("word", ["Web \u2013 XSS", "°", "µs", "ÄÖÜ", "\u201ca\u201d"])
 @pytest.mark.parametrize("before", [0, 20_000])
 def test_one_accented_cell_at_the_end(read, encoding, word, before):
-    assert read(("a,b\n" + "1,ok\n" * before + f"2,{word}\n").encode(encoding)).cells[-1, 1] == word
+    assert read(("a,b\n" + "1,ok\n" * before + f"2,{word}\n").encode(encoding)).cells["b"][-1] == word
 
 
 @pytest.mark.parametrize(
@@ -178,14 +183,13 @@ def test_decimal_mark(read, content, decimal, value):
 
 def test_padding_is_kept_by_row(read):
     table = read("^a$,b\nhigh  ,1\n\nhigh,0\n low,1\n")
-    assert table.padding.to_dict(as_series=False) == {"^a$": [2, 0, 1]}
-    assert table.padding.dtypes == [pl.UInt8]
+    assert {name: counts.to_list() for name, counts in table.padding.items()} == {"^a$": [2, 0, 1]}
 
 
 def test_names_become_unique(read):
     table = read(",*,^a$,x,x,x,x_2\n0,1,2,3,3,4,5\n")
-    assert table.cells.columns == ["column_1", "*", "^a$", "x", "x_3", "x_2"]
-    assert table.cells.row(0) == ("0", "1", "2", "3", "4", "5")
+    assert frame(table).columns == ["column_1", "*", "^a$", "x", "x_3", "x_2"]
+    assert frame(table).row(0) == ("0", "1", "2", "3", "4", "5")
 
 
 @pytest.mark.parametrize(
@@ -201,15 +205,15 @@ def test_names_become_unique(read):
     ],
 )
 def test_unusual_tables(read, content, names, first):
-    cells = read(content).cells
+    cells = frame(read(content))
     assert (cells.columns, cells.row(0)) == (names, first)
 
 
 def test_given_header(read):
     for content in (BODY, CLEAN, "Export\n" + CLEAN):
-        cells = read(content, NAMES).cells
+        cells = frame(read(content, NAMES))
         assert (cells.columns, cells.rows()) == (NAMES, ROWS)
-    assert read("amps,relay\n1,R1\n", NAMES).cells.columns == ["amps", "relay"]
+    assert frame(read("amps,relay\n1,R1\n", NAMES)).columns == ["amps", "relay"]
     with pytest.raises(InputError, match=r"has 3 columns but .* names 2"):
         read(BODY, NAMES[:2])
     with pytest.raises(InputError, match="differs"):
@@ -222,16 +226,16 @@ def test_typed_values_are_spelled_as_in_a_csv(read):
     text = "7,1e-12,0.123456789012345,1683514191.014,true,007,2024-01-02,2024-01-02 03:04:05,03:04:05"
     names = list("abcdefghi")
     for content in (workbook(log=[names, values]), parquet(pl.DataFrame([values], schema=names, orient="row"))):
-        assert ",".join(read(content).cells.row(0)) == text
+        assert ",".join(frame(read(content)).row(0)) == text
 
 
 def test_mixed_and_nested_values(read):
     assert read(workbook(log=[["a"], [0], ["N/V"], [811]])).cells["a"].to_list() == ["0", "N/V", "811"]
     lines = '{"a": {"b": 1}, "c": [1, "x"], "d": true}\n{"a": null, "d": 18446744073709551617}\n'
     expected = {"a.b": ["1", None], "c": ['[1, "x"]', None], "d": ["true", "18446744073709551617"]}
-    assert read(lines).cells.to_dict(as_series=False) == expected
+    assert frame(read(lines)).to_dict(as_series=False) == expected
     nested = parquet(pl.DataFrame({"*": [{"b": 1}], "c": [[1, 2]]}))
-    assert read(nested).cells.to_dict(as_series=False) == {"*.b": ["1"], "c": ["[1, 2]"]}
+    assert frame(read(nested)).to_dict(as_series=False) == {"*.b": ["1"], "c": ["[1, 2]"]}
 
 
 def test_several_tables_are_named_for_their_members(tmp_path):
@@ -270,22 +274,22 @@ def test_round_trip(tmp_path_factory, rows, separator, quoting, encoding):
     with path.open("w", encoding=encoding, newline="") as file:
         csv.writer(file, delimiter=separator, quoting=quoting).writerows([("n", "x", "note"), *rows])
     (table,) = read_tables(path)
-    assert table.cells.rows() == [(str(n), str(x), note.strip() or None) for n, x, note in rows]
+    assert frame(table).rows() == [(str(n), str(x), note.strip() or None) for n, x, note in rows]
     assert parse_numbers(table.cells["x"], table.decimal).to_list() == [x for _, x, _ in rows]
 
 
 @public
 def test_public_tables():
     (run,) = read_tables(IDS / "qut-zss-2023-goose/831/8311a/QUTZS_final.xlsx")
-    assert run.cells.shape == (872, 106)
+    assert frame(run).shape == (872, 106)
     assert run.cells["Label"].null_count() == 0 and "N/V" in run.cells["Label"]
     (flows,) = read_tables(IDS / "cicids2017-samples/Friday-WorkingHours-Afternoon-DDos.pcap_ISCX.csv")
     assert flows.repairs == {"padded headers": 65, "repeated columns dropped": 1}
     (fridge,) = read_tables(IDS / "ton-iot-telemetry/Train_Test_IoT_Fridge.csv.gz")
-    assert fridge.cells.columns[0] == "ts" and "temp_condition" in fridge.padding.columns
+    assert frame(fridge).columns[0] == "ts" and "temp_condition" in fridge.padding
     (water,) = read_tables(IDS / "batadal/BATADAL_dataset04.csv")
     assert set(parse_times(water.cells["DATETIME"]).diff().drop_nulls()) == {3600}
     (kdd,) = read_tables(IDS / "nsl-kdd/KDDTest+.txt.gz", [f"c{i}" for i in range(43)])
-    assert kdd.cells.shape == (22_544, 43)
+    assert frame(kdd).shape == (22_544, 43)
     (plant,) = read_tables(IDS / "tennessee-eastman/d01.dat.gz", [f"c{i}" for i in range(52)])
-    assert plant.cells.shape == (480, 52)
+    assert frame(plant).shape == (480, 52)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import polars as pl
 
 from evidencekit.cases import Decision, Statements, Variation
 
+MOST_READ, _BLOCK_BYTES = 200_000, 2**26
 _FLATTEN = 0.6
 """A prompt that is 100 times as common is drawn 16 times as often."""
 _REVISION = 0.05
@@ -31,18 +33,18 @@ class Lessons:
 
     @classmethod
     def read(cls, path: Path, decision: Decision) -> Lessons:
-        texts = dict.fromkeys(("answer", "completion", "decision"), pl.String())
-        cases = pl.read_ndjson(path.read_bytes(), schema=pl.Schema({"statements": pl.List(pl.String), **texts})).lazy()
-        # A dataset of one decision does not name it.
-        own = pl.col("answer").is_in(decision.labels), pl.col("decision").fill_null(decision.name) == decision.name
-        kinds = cases.filter(own).group_by("statements", "answer", maintain_order=True)
-        found = kinds.agg(pl.col("completion").first(), pl.len()).collect().rows()
+        """Of a file with more than `MOST_READ` distinct cases, a weighted sample that stands for them all."""
+        found, size = [], path.stat().st_size
+        with path.open("rb") as file:
+            while block := file.read(_BLOCK_BYTES) + file.readline():
+                found += _kinds(block, decision, ceil(MOST_READ * len(block) / size))
         lessons = {said: at for at, said in enumerate(dict.fromkeys(tuple(row[0]) for row in found))}
         counts = np.zeros((len(lessons), len(decision.answers)))
         completions = {}
         for said, answer, completion, count in found:
             key = lessons[tuple(said)], decision.labels.index(answer)
-            counts[key], completions[key] = count, completion
+            counts[key] += count
+            completions.setdefault(key, completion)
         return cls(list(lessons), counts, completions)
 
     def class_weights(self) -> np.ndarray:
@@ -53,6 +55,19 @@ class Lessons:
         """About `most` lessons, with counts scaled so that they stand for all of them."""
         kept, counts = weighted_sample(self.counts, most, seed)
         return [self.statements[at] for at in kept], counts
+
+
+def _kinds(lines: bytes, decision: Decision, most: int) -> list[tuple[list[str], str, str, float]]:
+    """The statements, answer, report and number of each kind of case."""
+    texts = dict.fromkeys(("answer", "completion", "decision"), pl.String())
+    cases = pl.read_ndjson(lines, schema=pl.Schema({"statements": pl.List(pl.String), **texts})).lazy()
+    # A dataset of one decision does not name it.
+    own = pl.col("answer").is_in(decision.labels), pl.col("decision").fill_null(decision.name) == decision.name
+    grouped = cases.filter(own).group_by("statements", "answer", maintain_order=True)
+    kinds = grouped.agg(pl.col("completion").first(), pl.len()).collect()
+    counts = (kinds["answer"].to_numpy()[:, None] == decision.labels) * kinds["len"].to_numpy()[:, None]
+    kept, counts = weighted_sample(counts, most, seed=0)
+    return kinds[kept].with_columns(len=counts.sum(axis=1)).rows()
 
 
 def weighted_sample(counts: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

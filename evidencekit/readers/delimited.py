@@ -1,8 +1,15 @@
 """Delimited text to a grid."""
 
+from __future__ import annotations
+
 import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import repeat
+from typing import cast
 
 import clevercsv
+import numpy as np
 import polars as pl
 
 from evidencekit.errors import InputError
@@ -12,21 +19,49 @@ from .limits import check_shape
 
 SEPARATORS = [",", ";", "\t", "|"]
 QUOTED = r'"[^"]*(?:""[^"]*)*"'
+_DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 
 
-def read_delimited(source: str, text: str) -> Grid:
-    repairs = {}
-    if text.startswith("#separator"):  # Zeek keeps its column names in one of its comment lines.
-        text, repairs["comment rows"] = re.subn(r"(?m)^#(?!fields\t).*\n", "", text)
-        text, separator = text.replace("#fields\t", ""), "\t"
-    elif declared := re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE):
-        text, separator = text[declared.end() :], declared[1]
-        repairs["separator lines"] = 1
-    else:
-        separator = _sniff(text)
-    plain = '"' not in text and separator in SEPARATORS
-    cells, widths = (_split_plain if plain else _split_quoted)(source, text, separator)
-    return Grid(source, cells, widths=widths, separator=separator, repairs=repairs)
+@dataclass(frozen=True)
+class Dialect:
+    """What the opening of a file settles for all of it."""
+
+    separator: str
+    commented: bool = False
+    """Whether it is a Zeek log, which keeps its column names in one of its comment lines."""
+
+    @classmethod
+    def of(cls, opening: str) -> Dialect:
+        if opening.startswith("#separator"):
+            return cls("\t", commented=True)
+        declared = _DECLARED.match(opening)
+        return cls(declared[1] if declared else _sniff(opening))
+
+    @property
+    def record(self) -> str:
+        """A pattern for one record, which may hold line breaks between quotes."""
+        mark = re.escape(self.separator)
+        field = rf"""(?: *+"[^"]*+(?:""[^"]*+)*+"|(?! *+"))[^{mark}\n]*+"""
+        return rf"""(?:[^"\n]*+\n|(?:{field}{mark})*+{field}\n)"""
+
+    def whole_records(self, lines: str) -> int:
+        """How much of these lines comes before a quote that is still open."""
+        return cast(re.Match, re.match(f"{self.record}*+", lines)).end() if '"' in lines else len(lines)
+
+    def grid(self, source: str, text: str, before: int = 0) -> Grid:
+        """Of whole records, with `before` rows above them."""
+        repairs = Counter[str]()
+        if self.commented:
+            text, repairs["comment rows"] = re.subn(r"(?m)^#(?!fields\t).*\n", "", text)
+            text = text.replace("#fields\t", "")
+        elif not before and (declared := _DECLARED.match(text)):
+            text, repairs["separator lines"] = text[declared.end() :], 1
+        if '"' not in text and self.separator in SEPARATORS:
+            cells, widths = _split_plain(source, text, self.separator)
+        else:
+            cells, widths = _split_quoted(source, text, self.separator, before)
+        commas = ('"' if self.separator == "," else ",") in text
+        return Grid(source, cells, widths=widths, separator=self.separator, repairs=repairs, commas=commas)
 
 
 def _sniff(text: str) -> str:
@@ -47,17 +82,18 @@ def _sniff(text: str) -> str:
 
 
 def _split_plain(source: str, text: str, separator: str) -> tuple[pl.DataFrame, pl.Series]:
-    lines = pl.Series([text]).str.split("\n").explode().head(-1)
-    widths = lines.str.count_matches(separator, literal=True) + 1
-    width = max(widths, default=1)
+    data = text.encode()
+    lines = data.split(b"\n")[:-1]
+    widths = pl.Series(np.fromiter(map(bytes.count, lines, repeat(separator.encode())), np.int64, len(lines)) + 1)
+    width = cast(int, widths.max() or 1)
     check_shape(source, len(widths), width)
     # The widest row may come late, so a made-up header declares the width.
     names = separator.join(map(str, range(width)))
-    cells = pl.read_csv(f"{names}\n{text}".encode(), separator=separator, quote_char=None, infer_schema=False)
+    cells = pl.read_csv(f"{names}\n".encode() + data, separator=separator, quote_char=None, infer_schema=False)
     return cells, widths
 
 
-def _split_quoted(source: str, text: str, separator: str) -> tuple[pl.DataFrame, pl.Series]:
+def _split_quoted(source: str, text: str, separator: str, before: int) -> tuple[pl.DataFrame, pl.Series]:
     """Unlike `read_csv`, this counts each row's fields, and takes a space before a quote and an inch mark in a cell."""
     mark = f"\\x{{{ord(separator):x}}}"
     end = r"(?: *\n| +)" if separator == " " else rf"[{mark}\n]"
@@ -67,7 +103,7 @@ def _split_quoted(source: str, text: str, separator: str) -> tuple[pl.DataFrame,
     ends = fields.str.ends_with("\n").arg_true().cast(pl.Int64) + 1
     starts = ends.shift(1, fill_value=0)
     widths = ends - starts
-    width = max(widths, default=1)
+    width = cast(int, widths.max() or 1)
     check_shape(source, len(widths), width)
 
     fields = fields.str.strip_chars_end(f"{separator}\n")
@@ -76,8 +112,8 @@ def _split_quoted(source: str, text: str, separator: str) -> tuple[pl.DataFrame,
     unclosed = opened.filter(quoted.str.count_matches('"', literal=True) % 2 == 1)
     if len(unclosed):
         raise InputError(
-            f"{source} has a quote that never closes in row {(ends <= unclosed[0]).sum() + 1} from the top, so it may "
-            "be cut off; close the quote or copy the file again."
+            f"{source} has a quote that never closes in row {before + (ends <= unclosed[0]).sum() + 1} from the top, "
+            "so it may be cut off; close the quote or copy the file again."
         )
     inner = quoted.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
     fields = fields.scatter(opened, inner.zip_with(quoted.str.ends_with('"'), quoted))

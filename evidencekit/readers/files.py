@@ -5,17 +5,21 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path, PurePath
+from typing import IO, cast
 
 from evidencekit.errors import InputError
 
 from . import limits
-from .delimited import read_delimited
+from .columns import Store, ahead
+from .delimited import Dialect
 from .grid import Grid
 from .table import Table, build_table
-from .text import decode
-from .typed import read_json, read_parquet, read_workbook
+from .text import decode, utf16_mark, whole_lines
+from .typed import is_json, read_json, read_parquet, read_workbook
 
 TABLE_NAME = re.compile(r"\.(csv|tsv|tab|txt|dat|log|parquet|pq|jsonl|ndjson|json|xlsx|xlsm|zip)(\.gz)?$", re.I)
 PROSE_NAME = re.compile(r"(read_?me|licen[cs]e|description|changelog|\bnotes).*\.txt$", re.I)
@@ -26,6 +30,8 @@ UNREAD = {
     b"\x0a\x0d\x0d\x0a": "a packet capture; export its packets or flows as CSV",
 }
 MAX_NESTING = 3
+BLOCK_BYTES = 2**24
+GZIP, ZIP, PARQUET = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06"), b"PAR1"
 
 
 def find_files(paths: Iterable[str | Path]) -> list[Path]:
@@ -45,28 +51,40 @@ def find_files(paths: Iterable[str | Path]) -> list[Path]:
     return files
 
 
-def read_bytes(path: str | Path) -> bytes:
-    source = str(path)
+@contextmanager
+def opened(path: str | Path) -> Iterator[IO[bytes]]:
     try:
-        limits.check_size(source, Path(path).stat().st_size)
-        with Path(path).open("rb") as stream:
-            return _read_limited(source, stream)
+        stream = Path(path).open("rb")  # noqa: SIM115
     except FileNotFoundError:
-        raise InputError(f"{source} does not exist; check the path.") from None
+        raise InputError(f"{path} does not exist; check the path.") from None
     except OSError as error:
-        raise InputError(f"{source} cannot be opened ({error.strerror}); give a file that you can read.") from error
+        raise InputError(f"{path} cannot be opened ({error.strerror}); give a file that you can read.") from error
+    with stream:
+        yield stream
 
 
-def read_tables(path: str | Path, header: Sequence[str] | None = None) -> list[Table]:
+def read_bytes(path: str | Path) -> bytes:
+    with opened(path) as stream:
+        limits.check_size(str(path), Path(path).stat().st_size)
+        return b"".join(_blocks(str(path), stream))
+
+
+def read_tables(path: str | Path, header: Sequence[str] | None = None, store: Store | None = None) -> list[Table]:
     """The tables in one file. `header` names the columns of a file that has no header row."""
-    return [build_table(grid, header) for grid in _read_grids(str(path), read_bytes(path))]
+    source, store = str(path), store or Store()
+    with opened(path) as stream:
+        size = Path(path).stat().st_size
+        limits.check_size(source, size, limits.MAX_STREAMED_BYTES)
+        seekable = stream if stream.seekable() else io.BytesIO(b"".join(_blocks(source, stream)))
+        tables = _tables(source, seekable, limits.streamed_limit(size))
+        return [build_table(ahead(grids), header, store) for grids in tables]
 
 
 def only_grid(source: str, data: bytes) -> Grid:
-    grids = _read_grids(source, data)
-    if len(grids) > 1:
-        raise InputError(f"{source} holds {len(grids)} tables; save each as a file of its own.")
-    return grids[0]
+    tables = [list(grids) for grids in _tables(source, io.BytesIO(data), None)]
+    if len(tables) > 1:
+        raise InputError(f"{source} holds {len(tables)} tables; save each as a file of its own.")
+    return tables[0][0]
 
 
 def bare_name(source: str) -> str:
@@ -83,49 +101,97 @@ def _is_table(path: PurePath) -> bool:
     return bool(TABLE_NAME.search(path.name)) and not hidden and not PROSE_NAME.search(path.name)
 
 
-def _read_limited(source: str, stream: io.BufferedIOBase) -> bytes:
+@contextmanager
+def _unpacking(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{source} is cut off or damaged, so it cannot be unpacked; copy it again.") from error
+
+
+def _blocks(source: str, stream: IO[bytes], limit: int | None = None) -> Iterator[bytes]:
     # The size that a gzip file states for itself wraps at 4 GiB, and a pipe states none.
-    data = io.BytesIO()
-    while chunk := stream.read(2**24):
-        data.write(chunk)
-        limits.check_size(source, data.tell())
-    return data.getvalue()
+    size = 0
+    with _unpacking(source):
+        while block := stream.read(BLOCK_BYTES):
+            size += len(block)
+            limits.check_size(source, size, limit)
+            yield block
 
 
-def _read_grids(source: str, data: bytes, depth: int = 0) -> list[Grid]:
-    if data.startswith((b"\x1f\x8b", b"PK\x03\x04", b"PK\x05\x06")):
-        if depth == MAX_NESTING:
-            raise InputError(f"{source} is packed more than {MAX_NESTING} times over; unpack it first.")
-        try:
-            if data.startswith(b"PK"):
-                return _read_zip(source, data, depth + 1)
-            return _read_grids(source, _read_limited(source, gzip.GzipFile(fileobj=io.BytesIO(data))), depth + 1)
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
-            raise InputError(f"{source} is cut off or damaged, so it cannot be unpacked; copy it again.") from error
-    if data.startswith(b"PAR1") and b"\0" in data:
-        return [read_parquet(source, data)]
-    if data[:4] in UNREAD:
-        raise InputError(f"{source} is {UNREAD[data[:4]]}.")
-    text = decode(source, data) if data else ""
-    if not text or text.isspace():
+def _tables(source: str, stream: IO[bytes], limit: int | None, depth: int = 0) -> Iterator[Iterable[Grid]]:
+    """Each table as its grids in turn. Without a `limit` on its bytes, a file is read whole, into one grid."""
+    with _unpacking(source):
+        start = stream.read(2**12)
+        stream.seek(0)
+    if start.startswith((GZIP, *ZIP)) and depth == MAX_NESTING:
+        raise InputError(f"{source} is packed more than {MAX_NESTING} times over; unpack it first.")
+    if start.startswith(GZIP):
+        yield from _tables(source, cast(IO[bytes], gzip.GzipFile(fileobj=stream)), limit, depth + 1)
+    elif start.startswith(ZIP):
+        yield from _zipped(source, b"".join(_blocks(source, stream)), limit, depth + 1)
+    elif start.startswith(PARQUET) and b"\0" in start:
+        # Parquet is read from its end, and seeking in a packed file unpacks it again.
+        yield read_parquet(source, io.BytesIO(b"".join(_blocks(source, stream))) if depth else stream, bool(limit))
+    elif start[:4] in UNREAD:
+        raise InputError(f"{source} is {UNREAD[start[:4]]}.")
+    else:
+        blocks = _blocks(source, stream, limit)
+        yield _text_grids(source, _lines(source, blocks if limit else [b"".join(blocks)], utf16_mark(start)))
+
+
+def _lines(source: str, blocks: Iterable[bytes], mark: bytes) -> Iterator[str]:
+    """Each block as text, cut at the end of a line."""
+    rest, opening = b"", True
+    for block in blocks:
+        if len(rest) >= BLOCK_BYTES and (size := whole_lines(rest, mark)):
+            yield decode(source, rest[:size], opening)
+            rest, opening = mark + rest[size:], False
+        elif not mark and b"\0" in rest:
+            break
+        rest += block
+        limits.check_size(source, len(rest))
+    yield decode(source, rest, opening) if rest else ""
+
+
+def _text_grids(source: str, texts: Iterator[str]) -> Iterator[Grid]:
+    text = next((text for text in texts if text and not text.isspace()), None)
+    if text is None:
         raise InputError(f"{source} is empty; give a file with a header row and data.")
-    is_json = re.match(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$', text)
-    return [read_json(source, text) if is_json else read_delimited(source, text)]
+    if is_json(text):
+        parts = []
+        for part in chain([text], texts):
+            parts.append(part)
+            limits.check_size(source, sum(map(len, parts)))
+        yield read_json(source, "".join(parts))
+        return
+    dialect, before = Dialect.of(text), 0
+    for later in texts:
+        if not (size := dialect.whole_records(text)) and len(text) > limits.MAX_CELL_LENGTH:
+            raise InputError(
+                f"{source} has a quote that never closes in row {before + 1} from the top; close the quote."
+            )
+        if size:
+            yield (grid := dialect.grid(source, text[:size], before))
+            before += grid.cells.height
+        text = text[size:] + later
+    yield dialect.grid(source, text, before)
 
 
-def _read_zip(source: str, data: bytes, depth: int) -> list[Grid]:
-    archive = zipfile.ZipFile(io.BytesIO(data))
+def _zipped(source: str, data: bytes, limit: int | None, depth: int) -> Iterator[Iterable[Grid]]:
+    with _unpacking(source):
+        archive = zipfile.ZipFile(io.BytesIO(data))
     if "xl/workbook.xml" in archive.namelist():
-        return read_workbook(source, data, archive)
+        yield from ([grid] for grid in read_workbook(source, data, archive))
+        return
     members = sorted(name for name in archive.namelist() if _is_table(PurePath(name)) and not name.endswith("/"))
     if not members:
         raise InputError(f"{source} holds no table files; zip CSV, TSV, Parquet, JSON lines or XLSX files.")
-    limits.check_size(source, sum(archive.getinfo(name).file_size for name in members))
-    grids = []
+    limits.check_size(source, sum(archive.getinfo(name).file_size for name in members), limit)
     for name in members:
         try:
-            content = archive.read(name)
+            with _unpacking(source):
+                member = archive.open(name)
         except RuntimeError as error:
             raise InputError(f"{source} is encrypted or uses an unusual compression; unpack it first.") from error
-        grids += _read_grids(f"{source}/{name}" if len(members) > 1 else source, content, depth)
-    return grids
+        yield from _tables(f"{source}/{name}" if len(members) > 1 else source, member, limit, depth)

@@ -13,6 +13,7 @@ class Grid:
     widths: pl.Series | None = None  # the fields in each row of delimited text, where null may mean absent or blank
     separator: str | None = None
     repairs: dict[str, int] = field(default_factory=dict)
+    commas: bool = True  # whether a cell may hold one
 
 
 def by_position(columns: list[pl.Series]) -> pl.DataFrame:

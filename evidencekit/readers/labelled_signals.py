@@ -152,7 +152,7 @@ def _in_file(path: Path, label: str | None, sizes: tuple[int, ...]) -> list[str]
 
 
 def _label_column(table: Table, label: str | None, required: bool) -> str | None:
-    columns = table.cells.columns
+    columns = list(table.cells)
     if label:
         found = [name for name in columns if name.casefold() == label.strip().casefold()]
     else:
@@ -169,7 +169,7 @@ def _label_column(table: Table, label: str | None, required: bool) -> str | None
 
 
 def _cells(table: Table, column: str) -> list[str]:
-    cells = table.cells.get_column(column)
+    cells = table.cells[column]
     if cells.has_nulls():
         raise InputError(
             f"Row {cells.is_null().arg_true()[0] + 1:,} of {table.source} has no label; give one or drop it."

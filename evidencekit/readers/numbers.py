@@ -1,5 +1,8 @@
 """Numbers and missing markers in text cells, and a file's decimal mark."""
 
+from collections.abc import Collection, Mapping
+from typing import TypeVar
+
 import polars as pl
 
 from evidencekit.errors import InputError
@@ -11,6 +14,7 @@ GROUP_MARKS = " \u00a0\u202f\u2009'\u2019"
 OTHER_MARK = {".": ",", ",": "."}
 # The Unicode minus, the infinity sign, and the full-width forms that an East Asian keyboard types.
 RESPELLINGS = {"\u2212": "-", "\u221e": "inf"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-."}
+Text = TypeVar("Text", pl.Series, pl.Expr)
 
 
 def is_missing(cells: pl.Series) -> pl.Series:
@@ -24,21 +28,22 @@ def parse_numbers(cells: pl.Series, decimal: str = ".") -> pl.Series:
     >>> parse_numbers(pl.Series(["1.234,5", "Infinity", "NaN", "open"]), decimal=",").to_list()
     [1234.5, inf, None, None]
     """
-    text = _text(cells)
-    numbers = text.cast(pl.Float64, strict=False)
-    if decimal != "." or numbers.null_count() > text.null_count():
-        numbers = text.to_frame().select(_number(pl.first(), decimal)).to_series()
+    text = cells.alias("cell").cast(pl.String)
+    numbers = (text if decimal == "." else _pointed(text)).cast(pl.Float64, strict=False)
+    if numbers.null_count() > text.null_count():
+        odd = (numbers.is_null() & text.is_not_null()).arg_true()
+        numbers.scatter(odd, _text(text.gather(odd)).to_frame().select(_number(pl.first(), decimal)).to_series())
     return numbers.fill_nan(None).alias(cells.name)
 
 
-def find_decimal(source: str, cells: pl.DataFrame, names: list[str], separator: str | None) -> str:
-    """The decimal mark that more columns need. Where none needs either, as with 1,234, the separator decides."""
-    commas = cells.select(pl.all().str.contains(",", literal=True).any()).row(0)
-    if not any(commas):
-        return "."
+def find_decimal(
+    source: str, cells: Mapping[str, pl.Series], commas: Collection[str], separator: str | None
+) -> str | None:
+    """The decimal mark that more columns need, if any does. `commas` names the columns that have one."""
     votes = {".": 0, ",": 0}
     doubtful = None
-    for name, column, has_comma in zip(names, cells, commas, strict=True):
+    for name in cells:
+        column = cells[name].alias("cell")
         # Decimals may be rare in a column, so the sample is drawn from the cells that have a mark.
         marked = column.filter(column.str.contains("[.,]")).head(1000)
         if marked.is_empty():
@@ -49,7 +54,7 @@ def find_decimal(source: str, cells: pl.DataFrame, names: list[str], separator: 
             continue
         if readable["."] != readable[","]:
             votes[best] += 1
-        elif has_comma:
+        elif name in commas:
             doubtful = doubtful or (name, marked[0])
     if votes["."] != votes[","]:
         return max(votes, key=votes.__getitem__)
@@ -58,7 +63,7 @@ def find_decimal(source: str, cells: pl.DataFrame, names: list[str], separator: 
             f"{source} has {doubtful[1]!r} in column {doubtful[0]!r} and nothing to show whether the comma marks "
             "decimals or thousands; save it with decimal points and no thousands marks."
         )
-    return "," if votes[","] and separator == ";" else "."
+    return "," if votes[","] and separator == ";" else None
 
 
 def _text(cells: pl.Series) -> pl.Series:
@@ -73,6 +78,8 @@ def _number(text: pl.Expr, decimal: str) -> pl.Expr:
         rf"^[+-]?[1-9][0-9]{{0,2}}(?:(?:,[0-9]{{2}})*{marks}[0-9]{{3}})+(?:[{decimal}][0-9]*)?$"
     )
     text = pl.when(grouped).then(text.str.replace_all(marks, "")).otherwise(text)
-    if decimal == ",":
-        text = text.str.replace_many([",", "."], [".", ","])
-    return text.cast(pl.Float64, strict=False)
+    return (text if decimal == "." else _pointed(text)).cast(pl.Float64, strict=False)
+
+
+def _pointed(text: Text) -> Text:
+    return text.str.replace_many([",", "."], [".", ","])

@@ -1,17 +1,32 @@
 """A grid to a table: repair what has one reading, count each repair, and refuse the rest."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, pairwise
 
 import polars as pl
 
 from evidencekit.errors import InputError
 
-from .grid import Grid, by_position
+from .columns import Columns, Piece, Store
+from .grid import Grid
 from .header import Heading, Row, find_heading
-from .limits import check_cell_length
+from .limits import MAX_CELL_LENGTH, check_cell_length, check_shape
 from .numbers import find_decimal
+
+
+@dataclass(frozen=True)
+class Head:
+    """What the top of a table settles for the rows below it."""
+
+    names: list[str | None]
+    units: list[str | None]
+    width: int
+    """The fields in the header row."""
+    decimal: str | None = None
+    """Until a number shows it, there is none."""
 
 
 @dataclass(frozen=True)
@@ -19,76 +34,151 @@ class Table:
     """One table as text. Casting is left to the spec, so that no guess at a type can lose a value."""
 
     source: str  # the path as given, followed by the member or sheet where the file holds several tables
-    cells: pl.DataFrame  # String columns, stripped, null where blank; names are stripped, unique and never empty
+    cells: Mapping[str, pl.Series]  # text, stripped, null where blank; names are stripped, unique and never empty
     rows: pl.Series  # 1 is the first data row
-    padding: pl.DataFrame  # characters stripped from each cell, for the columns where there were any
-    decimal: str
+    padding: Mapping[str, pl.Series]  # characters stripped from each cell, for the columns where there were any
     units: dict[str, str]
     repairs: dict[str, int]  # plain words and a count, for each repair that was made
+    head: Head
+
+    @property
+    def height(self) -> int:
+        return len(self.rows)
+
+    @property
+    def decimal(self) -> str:
+        return self.head.decimal or "."
 
 
-def build_table(grid: Grid, header: Sequence[str] | None) -> Table:
-    source, repairs = grid.source, Counter(grid.repairs)
-    if grid.cells.is_empty() and not grid.names:
+@dataclass
+class _Body:
+    """The data rows of a table's grids so far. Columns go by their position."""
+
+    header: Sequence[str] | None
+    head: Head | None
+    store: Store
+    cells: dict[str, list[Piece]] = field(default_factory=lambda: defaultdict(list))
+    padding: dict[str, list[Piece]] = field(default_factory=lambda: defaultdict(list))
+    padded: Counter[str] = field(default_factory=Counter)
+    commas: set[str] = field(default_factory=set)
+    repairs: Counter[str] = field(default_factory=Counter)
+    read: int = 0
+    height: int = 0
+    totals: int = 0
+
+    def add(self, grid: Grid, last: bool) -> None:
+        before, self.read = self.read, self.read + grid.cells.height
+        check_shape(grid.source, self.read, grid.cells.width, streamed=True)
+        self.repairs.update(grid.repairs)
+        if grid.cells.is_empty() and not grid.names:
+            return
+        cells, padding = _strip(grid)
+        keep = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series().arg_true()
+        self.repairs["empty rows"] += cells.height - len(keep)
+        if self.head is None and grid.names is None and keep.is_empty():
+            return
+        if self.head is None:
+            self.head, start = self._find_head(grid, cells, keep)
+            keep = keep[start:]
+        for words, row in (("repeated header rows", self.head.names), ("unit rows", self.head.units)):
+            repeats = _equals(cells, row).gather(keep)
+            self.repairs[words] += int(repeats.sum())
+            keep = keep.filter(~repeats)
+        if grid.names is None and len(keep):
+            totals = cells.to_series(0).gather(keep).str.contains("(?i)^(grand total|totals?|sum):?$")
+            self.totals += int(totals.sum())
+            if last and totals[-1] and self.totals == 1 and self.height + len(keep) > 1:
+                keep, self.repairs["total rows"] = keep.head(-1), 1
+        if len(keep) < cells.height:
+            cells, padding = cells[keep], {at: counts.gather(keep) for at, counts in padding.items()}
+        if grid.widths is not None:
+            names = self.head.names[: self.head.width]
+            _check_widths(grid.source, cells, grid.widths.gather(keep), keep + before, names, last)
+        if cells.height:
+            self._keep(cells, padding, len(self.head.names))
+        if grid.commas:
+            commas = cells.select(pl.all().str.contains(",", literal=True).any()).row(0, named=True)
+            self.commas |= {at for at, found in commas.items() if found}
+
+    def _find_head(self, grid: Grid, cells: pl.DataFrame, filled: pl.Series) -> tuple[Head, int]:
+        """And how many of the `filled` rows come before the data."""
+        if grid.names is not None:
+            heading = Heading(0, grid.names, 0)
+        else:
+            heading = find_heading(grid.source, cells[filled.head(1000)], self.header)
+        self.repairs["title rows"], self.repairs["unit rows"] = heading.titles, int(bool(heading.units))
+        width = len(heading.names)
+        if heading.data_start:
+            self.repairs["padded headers"] = _count_padded(grid.cells.row(filled[heading.titles]))
+            width = width if grid.widths is None else grid.widths[filled[heading.titles]]
+        elif grid.names is not None:
+            self.repairs["padded headers"] = _count_padded(grid.names)
+        else:
+            _check_given_names(grid, cells, width)
+        return Head(list(heading.names), list(heading.units), width), heading.data_start
+
+    def _keep(self, cells: pl.DataFrame, padding: dict[str, pl.Series], width: int) -> None:
+        columns = cells.get_columns()
+        columns += [pl.Series(dtype=pl.String).extend_constant(None, cells.height)] * (width - len(columns))
+        unpadded = Piece(cells.height, partial(pl.zeros, cells.height, pl.UInt8, eager=True))
+        for at, column in zip(map(str, range(width)), columns, strict=False):
+            self.cells[at] += self.store.keep(column)
+            self.padding[at] += self.store.keep(padding[at]) if at in padding else [unpadded]
+        self.padded.update({at: int((counts > 0).sum()) for at, counts in padding.items()})
+        self.height += cells.height
+
+
+def build_table(grids: Iterable[Grid], header: Sequence[str] | None, store: Store | None = None) -> Table:
+    table = read_rows(grids, header, store or Store())
+    if not table.height:
+        raise InputError(f"{table.source} has a header and no data rows; export it again with its data.")
+    return table
+
+
+def read_rows(
+    grids: Iterable[Grid], header: Sequence[str] | None, store: Store, head: Head | None = None, growing: bool = False
+) -> Table:
+    """With a `head`, the grids hold later rows of its table. No column is dropped from one that is still `growing`."""
+    body = _Body(header, head, store)
+    for grid, following in pairwise(chain(grids, [None])):
+        assert grid is not None
+        body.add(grid, last=following is None and not growing)
+        source, separator = grid.source, grid.separator
+    if (head := body.head) is None:
         raise InputError(f"{source} is empty; give a file with a header row and data.")
-    check_cell_length(source, max(size or 0 for size in grid.cells.select(pl.all().str.len_chars().max()).row(0)))
-    cells, padding = _strip(grid.cells)
-
-    filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series().arg_true()
-    repairs["empty rows"] = cells.height - len(filled)
-    if grid.names is not None:
-        heading = Heading(0, grid.names, 0)
-    elif filled.is_empty():
-        raise InputError(f"{source} is empty; give a file with a header row and data.")
-    else:
-        heading = find_heading(source, cells[filled.head(1000)], header)
-    repairs["title rows"], repairs["unit rows"] = heading.titles, int(bool(heading.units))
-
-    keep = filled[heading.data_start :]
-    for words, row in (("repeated header rows", heading.names), ("unit rows", heading.units)):
-        repeats = _equals(cells, row).gather(keep)
-        repairs[words] += int(repeats.sum())
-        keep = keep.filter(~repeats)
-    if grid.names is None and _ends_in_total(cells.to_series(0).gather(keep)):
-        keep, repairs["total rows"] = keep.head(-1), 1
-    if keep.is_empty():
-        raise InputError(f"{source} has a header and no data rows; export it again with its data.")
-    if len(keep) < cells.height:
-        cells, padding = cells[keep], padding[keep]
-
-    width = len(heading.names)
-    if heading.data_start:
-        repairs["padded headers"] = _count_padded(grid.cells.row(filled[heading.titles]))
-        width = width if grid.widths is None else grid.widths[filled[heading.titles]]
-    elif grid.names is not None:
-        repairs["padded headers"] = _count_padded(grid.names)
-    else:
-        _check_given_names(grid, cells, width)
-    if grid.widths is not None:
-        _check_widths(source, cells, grid.widths.gather(keep), keep, heading.names[:width])
-
-    columns = _name_columns(cells, heading.names, repairs)
-    names = list(columns)
-    cells = by_position([cells.to_series(at) for at in columns.values()])
-    padded = {name: padding.to_series(at) for name, at in columns.items() if padding.to_series(at).max()}
-    repairs["padded cells"] = sum(int((counts > 0).sum()) for counts in padded.values())
-    units = {name: unit.strip("[]()") for name, at in columns.items() if heading.units and (unit := heading.units[at])}
+    repairs, placed = body.repairs, Columns(body.cells)
+    columns = _name_columns(None if growing else placed, head.names, repairs) if body.height else {}
+    cells, padded = placed.named(columns), {name: at for name, at in columns.items() if body.padded[at]}
+    repairs["padded cells"] = sum(body.padded[at] for at in padded.values())
+    units = {name: unit.strip("[]()") for name, at in columns.items() if head.units and (unit := head.units[int(at)])}
+    commas = {name for name, at in columns.items() if at in body.commas}
+    # Later rows may bring the first comma, and what came before has a say in what it means.
+    if head.decimal is None and (commas or growing):
+        head = replace(head, decimal=find_decimal(source, cells, commas, separator))
     return Table(
         source=source,
-        cells=pl.DataFrame([column.alias(name) for name, column in zip(names, cells, strict=True)]),
-        rows=pl.int_range(1, cells.height + 1, dtype=pl.Int64, eager=True).alias("row"),
-        padding=pl.DataFrame([counts.alias(name) for name, counts in padded.items()]),
-        decimal=find_decimal(source, cells, names, grid.separator),
+        cells=cells,
+        rows=pl.int_range(1, body.height + 1, dtype=pl.Int64, eager=True).alias("row"),
+        padding=Columns(body.padding).named(padded),
         units={name: unit for name, unit in units.items() if unit not in ("", "-")},
         repairs=dict(+repairs),
+        head=head,
     )
 
 
-def _strip(raw: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    stripped = raw.select(pl.all().str.strip_chars())
-    lengths = pl.all().str.len_chars()
-    padding = (raw.select(lengths) - stripped.select(lengths)).select(pl.all().clip(0, 255).fill_null(0).cast(pl.UInt8))
-    return stripped.select(pl.when(pl.all() != "").then(pl.all())), padding
+def _strip(grid: Grid) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
+    """The cells without the space around them, and how much each lost in the columns where any did."""
+    cell, raw = pl.all(), grid.cells
+    if max(size or 0 for size in raw.select(cell.str.len_bytes().max()).row(0)) > MAX_CELL_LENGTH:
+        check_cell_length(grid.source, max(size or 0 for size in raw.select(cell.str.len_chars().max()).row(0)))
+    stripped = raw.select(cell.str.strip_chars())
+    sizes = (frame.select(cell.str.len_bytes().sum()).row(0) for frame in (raw, stripped))
+    padding = {
+        at: (raw[at].str.len_chars() - stripped[at].str.len_chars()).clip(0, 255).fill_null(0).cast(pl.UInt8)
+        for at, before, after in zip(raw.columns, *sizes, strict=True)
+        if before != after
+    }
+    return stripped.select(pl.when(cell != "").then(cell)), padding
 
 
 def _count_padded(names: Row) -> int:
@@ -97,19 +187,14 @@ def _count_padded(names: Row) -> int:
 
 def _equals(cells: pl.DataFrame, row: Row) -> pl.Series:
     """Which rows repeat `row`. Where files were joined end to end, the first cell may carry a byte-order mark."""
-    tests = [
-        pl.nth(at).is_in([cell, f"\ufeff{cell}", f'\ufeff"{cell}"']) if at == 0 else pl.nth(at) == cell
-        for at, cell in enumerate(row[: cells.width])
-        if cell
-    ]
-    if len(tests) < 2:  # one cell may equal its column's name by chance, as a label `attack` does
-        return pl.repeat(False, cells.height, eager=True)
-    return cells.select(pl.all_horizontal(tests).fill_null(False)).to_series()
-
-
-def _ends_in_total(first_column: pl.Series) -> bool:
-    totals = first_column.str.contains("(?i)^(grand total|totals?|sum):?$")
-    return len(totals) > 1 and bool(totals[-1]) and totals.sum() == 1
+    named = [(at, cell) for at, cell in enumerate(row[: cells.width]) if cell]
+    # One cell may equal its column's name by chance, as a label `attack` does.
+    repeats = pl.Series([len(named) > 1]).new_from_index(0, cells.height)
+    for at, cell in reversed(named):
+        if repeats.any():
+            spellings = [cell, f"\ufeff{cell}", f'\ufeff"{cell}"'] if at == 0 else [cell]
+            repeats &= cells.to_series(at).is_in(spellings).fill_null(False)
+    return repeats
 
 
 def _check_given_names(grid: Grid, cells: pl.DataFrame, count: int) -> None:
@@ -118,7 +203,9 @@ def _check_given_names(grid: Grid, cells: pl.DataFrame, count: int) -> None:
         raise InputError(f"{grid.source} has {used} columns but `header` in the spec names {count}; make them agree.")
 
 
-def _check_widths(source: str, cells: pl.DataFrame, widths: pl.Series, positions: pl.Series, names: Row) -> None:
+def _check_widths(
+    source: str, cells: pl.DataFrame, widths: pl.Series, positions: pl.Series, names: Row, last: bool
+) -> None:
     """A row must reach the last name, and may run past the header only with blanks."""
     needed = max((at for at, name in enumerate(names, 1) if name), default=0)
     ragged = widths < needed
@@ -128,7 +215,7 @@ def _check_widths(source: str, cells: pl.DataFrame, widths: pl.Series, positions
         return
     first = ragged.arg_true()[0]
     shape = f"{widths[first]} fields where the header has {needed}"
-    if first == len(widths) - 1 and widths[first] < needed:
+    if last and first == len(widths) - 1 and widths[first] < needed:
         raise InputError(
             f"{source} looks cut off, as its last row has {shape}; remove that row or copy the file again."
         )
@@ -138,16 +225,16 @@ def _check_widths(source: str, cells: pl.DataFrame, widths: pl.Series, positions
     )
 
 
-def _name_columns(cells: pl.DataFrame, header: Row, repairs: Counter[str]) -> dict[str, int]:
-    """The position of each column that is kept, under a unique name."""
+def _name_columns(cells: Columns | None, header: Row, repairs: Counter[str]) -> dict[str, str]:
+    """The position of each column that is kept, under a unique name. Without their `cells`, all are kept."""
     names = [(name or "").strip() for name in header]
     taken = set(names)
-    columns: dict[str, int] = {}
-    for at, (name, column) in enumerate(zip(names, cells, strict=False)):
-        if not name and not column.count():
+    columns: dict[str, str] = {}
+    for at, name in enumerate(names):
+        if cells and not name and not cells[str(at)].count():
             repairs["empty columns dropped"] += 1
             continue
-        if name in columns and column.equals(cells.to_series(columns[name])):
+        if cells and name in columns and cells[str(at)].equals(cells[columns[name]]):
             repairs["repeated columns dropped"] += 1
             continue
         if not name or name in columns:
@@ -156,5 +243,5 @@ def _name_columns(cells: pl.DataFrame, header: Row, repairs: Counter[str]) -> di
             while (name := f"{stem}_{number}") in taken:
                 number += 1
             taken.add(name)
-        columns[name] = at
+        columns[name] = str(at)
     return columns

@@ -33,6 +33,8 @@ RESPELLINGS = {
 }
 # Each bound is the year 1973 in its unit, and the year 5138 in the next coarser one.
 EPOCH_UNITS = {1e17: 1e9, 1e14: 1e6, 1e11: 1e3}
+_ISO = r"^20[0-9]{2}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,9})?Z?$"
+_BLOCK = 2**18
 
 
 def parse_times(
@@ -46,8 +48,10 @@ def parse_times(
     >>> parse_times(pl.Series(["13/01/1970 00:00", "1970-01-01T01:00:01+01:00", None])).to_list()
     [1036800.0, 1.0, None]
     """
-    text = cells.alias("cell").cast(pl.String).str.strip_chars()
-    text = text.set(is_missing(text), None)
+    text = cells.alias("cell").cast(pl.String)
+    if format is None and (seconds := _iso(text)) is not None:
+        return seconds.alias(cells.name)
+    text = text.str.strip_chars().set(is_missing(text), None)
     if format is not None:
         known = text.drop_nulls().unique()
         parsed = pl.Series([_by_format(value, format) for value in known], dtype=pl.Float64)
@@ -92,6 +96,18 @@ def are_times(text: pl.Series) -> pl.Series:
     return readable & ~text.str.contains(r"^(?:[0-9]+|[0-9]\.[0-9]+\.[0-9]{1,2}|[0-9]+\.[0-9]\.[0-9]{1,2})$")
 
 
+def _iso(text: pl.Series) -> pl.Series | None:
+    """The commonest spelling, at a tenth of the cost. The sum is that of `_seconds`, so that both round alike."""
+    if not text.str.contains(_ISO).all():
+        return None
+    plain = text.str.replace("T", " ", literal=True).str.strip_suffix("Z")
+    nanoseconds = plain.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="ns", strict=False).cast(pl.Int64)
+    if nanoseconds.null_count() > text.null_count():
+        return None
+    minutes, rest = divmod(nanoseconds.fill_null(0).to_numpy(), 60 * 10**9)
+    return pl.Series(minutes * 60 + rest / 1e9).set(text.is_null(), None)
+
+
 def _counted(text: pl.Series, decimal: str) -> pl.Series:
     numbers = parse_numbers(text, decimal)
     numbers = numbers.set(numbers.is_infinite() | text.str.contains(r"^20[0-9]{2}[01][0-9]{9}$"), None)
@@ -100,8 +116,10 @@ def _counted(text: pl.Series, decimal: str) -> pl.Series:
 
 
 def _written(text: pl.Series, name: str, settled: bool | None) -> pl.Series:
-    parts = _parts(text)
-    day_first, month_first = _seconds(parts, day_first=True), _seconds(parts, day_first=False)
+    # The parts of a time take ten times the memory of its text.
+    blocks = (_parts(text.slice(start, _BLOCK)) for start in range(0, len(text) or 1, _BLOCK))
+    readings = [(_seconds(parts, day_first=True), _seconds(parts, day_first=False)) for parts in blocks]
+    day_first, month_first = (pl.concat(reading) for reading in zip(*readings, strict=True))
     if day_first.count() != month_first.count():
         return max(day_first, month_first, key=pl.Series.count)
     doubtful = text.filter(day_first.ne_missing(month_first))

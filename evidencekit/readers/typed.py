@@ -1,10 +1,10 @@
 """Parquet, JSON and workbooks to grids, each value spelled as a CSV of the same table would spell it."""
 
-import io
 import json
+import re
 import zipfile
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import fastexcel
 import polars as pl
@@ -14,15 +14,30 @@ from evidencekit.errors import InputError
 from .grid import Grid, by_position
 from .limits import check_shape, check_size
 
+_BLOCK_CELLS = 2**21
 
-def read_parquet(source: str, data: bytes) -> Grid:
+
+def read_parquet(source: str, stream: IO[bytes], streamed: bool) -> Iterator[Grid]:
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
     try:
-        scan = pl.scan_parquet(io.BytesIO(data))
-        check_shape(source, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
-        columns = [leaf for column in scan.collect() for leaf in _leaves(column.name, column)]
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        file = ParquetFile(stream, pre_buffer=False, buffer_size=2**16)
+        rows, width = file.metadata.num_rows, max(1, file.metadata.num_columns)
+        check_shape(source, rows, width, streamed)
+        for block in file.iter_batches(_BLOCK_CELLS // width) if streamed and rows else [file.read()]:
+            leaves = [
+                leaf
+                for name, column in zip(block.schema.names, block.columns, strict=True)
+                for leaf in _leaves(name, pl.Series(column))
+            ]
+            yield Grid(source, by_position([_spell(leaf) for _, leaf in leaves]), names=[name for name, _ in leaves])
+    except (pyarrow.ArrowException, pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(f"{source} is a cut-off or damaged Parquet file; copy or export it again.") from error
-    return Grid(source, by_position([_spell(column) for _, column in columns]), names=[name for name, _ in columns])
+
+
+def is_json(text: str) -> bool:
+    return bool(re.match(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$', text))
 
 
 def read_json(source: str, text: str) -> Grid:

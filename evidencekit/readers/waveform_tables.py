@@ -61,7 +61,7 @@ def from_grid(grid: Grid, timed: bool) -> Recording:
 def waveform_table(grid: Grid) -> Table:
     """Unlike other tables, waveforms often have no header, or an instrument's settings above it."""
     if grid.names is not None or grid.cells.is_empty():
-        return build_table(grid, None)
+        return build_table([grid], None)
     top = grid.cells.head(100)
     cells = pl.concat(top.get_columns())
     numeric = (parse_numbers(cells).is_not_null() | parse_numbers(cells, ",").is_not_null()).to_numpy()
@@ -75,25 +75,25 @@ def waveform_table(grid: Grid) -> Table:
     grid = replace(grid, cells=grid.cells[start:], widths=None if grid.widths is None else grid.widths[start:])
     row = parse_numbers(pl.Series(grid.cells.row(0), dtype=pl.String)).drop_nulls().to_numpy()
     if headed or not is_data.any() or (len(row) > 2 and row[0] in (0, 1) and (np.diff(row) == 1).all()):
-        return build_table(grid, None)
+        return build_table([grid], None)
     names = [f"column {number}" for number in range(1, grid.cells.width + 1)]
-    return build_table(replace(grid, names=names), None)
+    return build_table([replace(grid, names=names)], None)
 
 
 def number_columns(table: Table) -> dict[str, np.ndarray]:
-    cells = pl.concat(table.cells.get_columns())
-    values = parse_numbers(cells, table.decimal).to_numpy().reshape(table.cells.width, -1)
+    cells = pl.concat(list(table.cells.values()))
+    values = parse_numbers(cells, table.decimal).to_numpy().reshape(len(table.cells), -1)
     unread = np.isnan(values)
     unread[unread] = ~is_missing(cells.filter(unread.ravel())).to_numpy()
     values = np.where(np.isinf(values), np.nan, values)
     numbers = {}
-    for name, column, bad in zip(table.cells.columns, values, unread, strict=True):
+    for name, column, bad in zip(table.cells, values, unread, strict=True):
         if (~np.isnan(column)).sum() <= 0.1 * bad.sum():
             continue
         if bad.any():
             row = int(bad.argmax())
             raise InputError(
-                f"{table.source} has {table.cells.get_column(name)[row][:40]!r} in row {row + 1:,} of column "
+                f"{table.source} has {table.cells[name][row][:40]!r} in row {row + 1:,} of column "
                 f"{name!r}, which is not a number; correct it or leave it blank."
             )
         numbers[name] = column
@@ -135,7 +135,7 @@ def _counts_up(column: np.ndarray) -> bool:
 def _time_column(table: Table, numbers: dict[str, np.ndarray]) -> str | None:
     """The column that is named for time or, failing that, an early one that only rises."""
     found = []
-    for at, cells in enumerate(table.cells):
+    for at, cells in enumerate(table.cells.values()):
         name, named = cells.name, bool(TIME_NAME.search(cells.name))
         if name not in numbers:
             if looks_like_times(cells) and cells.n_unique() > 2:
@@ -154,7 +154,7 @@ def _seconds(table: Table, clock: str, numbers: np.ndarray | None) -> np.ndarray
         return numbers * factor
     try:
         # Only differences matter, so the order of day and month does not.
-        return parse_times(table.cells.get_column(clock), table.decimal, day_first=True).to_numpy()
+        return parse_times(table.cells[clock], table.decimal, day_first=True).to_numpy()
     except InputError as error:
         raise InputError(f"{str(error).rpartition(';')[0]}; correct the value or give --rate.") from error
 

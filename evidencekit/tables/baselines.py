@@ -45,11 +45,11 @@ class Baselines:
 
     def _matrix(self, rows: Rows, index: np.ndarray) -> np.ndarray:
         x = np.empty((len(index), len(self._encoder.candidates)))
-        for position, values in enumerate(derive(rows, self._encoder.candidates, self._encoder.benign)):
+        for position, values in enumerate(derive(rows, self._encoder.candidates, self._encoder.benign, index)):
             if values.name in self._levels:
                 numbered = {level: k for k, level in enumerate(self._levels[values.name])}
                 values = values.replace_strict(numbered, default=None, return_dtype=pl.Float64)
-            x[:, position] = values[index].to_numpy()
+            x[:, position] = values.to_numpy()
         return x
 
     def boosting(self, rows: Rows, index: np.ndarray) -> np.ndarray:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 
 import numpy as np
 import polars as pl
 
 from evidencekit.cases import AS_READ
+from evidencekit.tables.arrays import thinned, varies
 from evidencekit.tables.benign import Benign
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec, fold
@@ -20,7 +22,7 @@ _WIDE = 150  # Past this many numeric columns, each gets a step but no other his
 _SLOW = 0.2  # A column that changes on a smaller share of rows than this holds a state.
 _MOST_PAIRS = 16
 _MOST_PEERS = 32
-_STREAM = ["source", "group", "entity"]
+_CELLS_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True)
@@ -142,24 +144,20 @@ class Feature:
         return DERIVATIONS[self.derivation]
 
 
-def history_order(rows: Rows) -> pl.DataFrame:
-    """Each row's `index` and `stream`, sorted so that a stream (an entity in one file and group) is in time order."""
-    order = arrival_order(rows).sort(_STREAM, maintain_order=True)
-    return order.select("index", stream=pl.struct(_STREAM).rle_id())
-
-
 def arrival_order(rows: Rows) -> pl.DataFrame:
     """`rows.about` with each row's `index`, in the order in which the rows of one file and group happened."""
-    order = rows.about.with_row_index("index").with_columns(pl.col("time").forward_fill().over("source"))
-    return order.sort("source", "group", "time", "index")
+    return rows.about.with_row_index("index").with_columns(rows.times())[rows.arrival]
 
 
-def _odd_peers(rows: Rows, odd: pl.Series) -> pl.Series:
-    order = arrival_order(rows)
-    own = pl.col("odd")
-    turns = order.with_columns(odd=odd[order["index"]].cast(pl.Int32))
-    turns = turns.with_columns(turn=own - own.shift(fill_value=0).over(_STREAM))
-    return turns.select(pl.col("turn").cum_sum().over("source", "group") - own).to_series()[order["index"].arg_sort()]
+def _odd_peers(rows: Rows, odd: np.ndarray) -> pl.Series:
+    """A row turns the count of odd entities up or down where it differs from its entity's last."""
+    odd, streams, arrival = odd.astype(np.int32), rows.streams, rows.arrival
+    turns = odd - odd[streams.index[streams.place - 1]] * ~streams.first(np.arange(len(rows)))
+    running = np.cumsum(turns[arrival])
+    starts = np.flatnonzero(np.diff(rows.recordings[arrival], prepend=-1))
+    counts = np.empty(len(rows))
+    counts[arrival] = running - np.repeat(np.r_[0, running][starts], np.diff(starts, append=len(rows)))
+    return pl.Series(counts - odd)
 
 
 def families(rows: Rows, spec: Spec) -> dict[str, tuple[str, ...]]:
@@ -172,31 +170,74 @@ def families(rows: Rows, spec: Spec) -> dict[str, tuple[str, ...]]:
     return {m: tuple(names) for m, names in members.items() if len(names) >= 3 and len(units[m]) == 1 and all(units[m])}
 
 
-def derive(rows: Rows, features: Sequence[Feature], benign: Benign | None = None) -> list[pl.Series]:
-    """The value of each feature on each row."""
-    order = history_order(rows)
-    index, back = order["index"], order["index"].arg_sort()
-    derived = []
-    for feature in features:
-        first, *second = feature.columns
-        x = rows.about["time"] if feature.derivation in GAPS else rows.values[first]
-        other = rows.values[second[0]] if feature.derivation in _PAIRED else x
-        if benign and feature.derivation in _STANDINGS:
-            other = benign.of_entity(rows, first)
-        elif benign and feature.derivation in TALLIES:
-            x = benign.count_outside(rows, feature.columns, feature.derivation)
-        elif benign and feature.derivation == "peers":
-            x = other = _odd_peers(rows, (x != benign.of_entity(rows, first)).fill_null(False))
-        elif feature.derivation == "largest":
-            x = pl.DataFrame({name: rows.values[name] for name in feature.columns}).max_horizontal()
-        formula = feature.rule.formula(pl.col("x"), pl.col("other"))
-        inputs = pl.DataFrame({"x": x, "other": other})
-        if feature.rule.reach:
-            result = inputs[index].with_columns(order["stream"]).select(formula.over("stream")).to_series()[back]
+@dataclass(frozen=True)
+class _Window:
+    """The rows that some wanted rows look back on, in the order of their history."""
+
+    rows: Rows
+    index: np.ndarray
+    stream: pl.Series | None
+    wanted: np.ndarray | None
+
+    @classmethod
+    def of(cls, rows: Rows, at: np.ndarray | None, reach: int) -> _Window:
+        if not reach:
+            index = np.arange(len(rows)) if at is None else at
+            return cls(rows.take(index), index, None, None)
+        streams, needed, wanted = rows.streams, slice(None), rows.streams.place
+        if at is not None:
+            ends = np.sort(streams.place[at])
+            lengths = np.minimum(reach + 1, np.diff(ends, prepend=-1))
+            needed = np.repeat(ends - np.cumsum(lengths) + 1, lengths) + np.arange(lengths.sum())
+            wanted = np.searchsorted(needed, streams.place[at])
+        index = streams.index[needed]
+        return cls(rows.take(index), index, pl.Series("stream", streams.stream[needed]).set_sorted(), wanted)
+
+    def derive(self, whole: Rows, features: Sequence[Feature], benign: Benign | None) -> pl.DataFrame:
+        inputs, formulas = [] if self.stream is None else [self.stream], []
+        for at, feature in enumerate(features):
+            x, other = self._inputs(whole, feature, benign)
+            inputs += [x.alias(f"x{at}"), other.alias(f"other{at}")]
+            formula = feature.rule.formula(pl.col(f"x{at}"), pl.col(f"other{at}"))
+            formula = formula if self.stream is None else formula.over("stream")
+            as_text = feature.derivation == "value" and x.dtype == pl.String
+            formulas.append((formula if as_text else formula.cast(pl.Float64)).alias(str(at)))
+        derived = pl.DataFrame(inputs).select(formulas)
+        return derived if self.wanted is None else derived[self.wanted]
+
+    def _inputs(self, whole: Rows, feature: Feature, benign: Benign | None) -> tuple[pl.Series, pl.Series]:
+        rows, (first, *second), how = self.rows, feature.columns, feature.derivation
+        if benign and how in TALLIES:
+            x = benign.count_outside(rows, feature.columns, how)
+        elif benign and how == "peers":
+            odd = (whole.values[first] != benign.of_entity(whole, first)).fill_null(False)
+            x = _odd_peers(whole, odd.to_numpy()).gather(self.index)
+        elif how == "largest":
+            x = pl.Series(reduce(np.fmax, (rows.values[name].to_numpy() for name in feature.columns)), nan_to_null=True)
         else:
-            result = inputs.select(formula).to_series()
-        derived.append((result if result.dtype == pl.String else result.cast(pl.Float64)).alias(feature.id))
-    return derived
+            x = rows.about["time"] if how in GAPS else rows.values[first]
+        if benign and how in _STANDINGS:
+            return x, benign.of_entity(rows, first)
+        return x, rows.values[second[0]] if how in _PAIRED else x
+
+
+def derive(
+    rows: Rows, features: Sequence[Feature], benign: Benign | None = None, at: np.ndarray | None = None
+) -> Iterator[pl.Series]:
+    """The value of each feature on the rows at `at`, or on all. The cost is that of those rows and their history."""
+
+    def reach(feature: Feature) -> int:
+        steps = (0, 1) if at is None else (0, SHORT, LONG)
+        return next((step for step in steps if feature.rule.reach <= step), 1)
+
+    windows = {back: _Window.of(rows, at, back) for back in set(map(reach, features))}
+    step = max(1, _CELLS_AT_ONCE // max([1, *(len(window.index) for window in windows.values())]))
+    for start in range(0, len(features), step):
+        some, derived = features[start : start + step], {}
+        for back, window in windows.items():
+            if own := [feature for feature in some if reach(feature) == back]:
+                derived.update(zip(own, window.derive(rows, own, benign), strict=True))
+        yield from (derived[feature].alias(feature.id) for feature in some)
 
 
 def _bytes_and_packets(names: Sequence[str]) -> list[tuple[str, str]]:
@@ -214,7 +255,8 @@ def _bytes_and_packets(names: Sequence[str]) -> list[tuple[str, str]]:
 
 def candidate_features(rows: Rows, train: np.ndarray, spec: Spec, benign: Benign) -> list[Feature]:
     """Every feature that the spec allows and that could tell training rows apart."""
-    varying = [name for name, values in rows.values.items() if values.filter(train).n_unique() > 1]
+    mask = pl.Series(train)
+    varying = [name for name, values in rows.values.items() if varies(values.filter(mask))]
     typed = {kind: [n for n in varying if spec.columns[n].type == kind] for kind in ("number", "counter", "category")}
     found = [Feature("value", (name,)) for name in varying]
     found += [Feature("odd" if n in typed["category"] else "offset", (n,)) for n in varying if n in benign.by_entity]
@@ -230,8 +272,8 @@ def candidate_features(rows: Rows, train: np.ndarray, spec: Spec, benign: Benign
         lasting = ("peak",) if spec.entity and not any(map(spec.leaves_out, spec.entity + (spec.time or []))) else ()
         smoothed = ("mean", *lasting) if len(typed["number"]) <= _WIDE else ()
         discrete = typed["counter"] + typed["category"]
-        changes = derive(rows, [Feature("changed", (name,)) for name in discrete])
-        rates = {name: flags.to_numpy()[train].mean() for name, flags in zip(discrete, changes, strict=True)}
+        changes = derive(rows, [Feature("changed", (name,)) for name in discrete], at=thinned(train))
+        rates = {name: flags.to_numpy().mean() for name, flags in zip(discrete, changes, strict=True)}
         states, commands = ([n for n in typed[kind] if 0 < rates[n] < _SLOW] for kind in ("counter", "category"))
         found += [Feature(how, (name,)) for name in typed["number"] for how in ("step", *smoothed)]
         found += [Feature(how, (name,)) for name in typed["counter"] for how in ("step", "drops")]

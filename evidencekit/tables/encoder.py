@@ -12,8 +12,10 @@ import polars as pl
 from evidencekit.cases import Case, Evidence, Statements
 from evidencekit.errors import InputError
 from evidencekit.prompt import estimate_tokens, plain
-from evidencekit.tables.benign import Benign, fit_benign
-from evidencekit.tables.derive import Feature, candidate_features, derive, families, history_order
+from evidencekit.readers import Columns, Store
+from evidencekit.tables.arrays import distinct_rows, thinned
+from evidencekit.tables.benign import Benign
+from evidencekit.tables.derive import Feature, candidate_features, derive, families
 from evidencekit.tables.familiar import Familiar, fit_familiar
 from evidencekit.tables.items import Item, fit_item
 from evidencekit.tables.rows import Rows
@@ -29,7 +31,8 @@ class Encoded:
     """Rows with the value of every item. Rows whose items fall in the same bands share one of `patterns`."""
 
     rows: Rows
-    values: list[pl.Series]
+    values: Columns
+    """By the id of the item's feature."""
     patterns: np.ndarray
     pattern: np.ndarray
 
@@ -50,61 +53,75 @@ class Encoder:
     familiar: Familiar
     token_budget: int
 
-    def encode(self, rows: Rows, history: Rows | None = None) -> Encoded:
-        """`history` is what `remember` kept of earlier chunks; with it, chunks encode as the whole would."""
-        whole = _joined(history, rows)
-        values = [v.tail(len(rows)) for v in derive(whole, [item.feature for item in self.items], self.benign)]
-        bands = np.column_stack([item.bands(value) for item, value in zip(self.items, values, strict=True)])
-        keys = np.ascontiguousarray(bands).view(f"V{bands.shape[1] * bands.itemsize}").ravel()
-        _, first, pattern = np.unique(keys, return_index=True, return_inverse=True)
-        return Encoded(rows, values, bands[first], pattern)
+    def encode(self, rows: Rows) -> Encoded:
+        store, values, bands = Store(), {}, []
+        for item, value in zip(self.items, derive(rows, [i.feature for i in self.items], self.benign), strict=True):
+            values[value.name] = store.keep(value)
+            bands.append(item.bands(value).astype(np.min_scalar_type(item.blank)))
+        first, pattern = distinct_rows(bands)
+        patterns = np.empty((len(first), len(bands)), np.int16)
+        for at, column in enumerate(bands):
+            patterns[:, at] = column[first]
+        return Encoded(rows, Columns(values), patterns, pattern)
 
-    def remember(self, rows: Rows, history: Rows | None = None) -> Rows:
-        """The rows of each entity that later chunks look back on."""
-        whole = _joined(history, rows)
-        reach = max(item.feature.rule.reach for item in self.items)
-        return whole.take(history_order(whole).group_by("stream").tail(reach)["index"].sort().to_numpy())
+    @cached_property
+    def reach(self) -> int:
+        """How many earlier rows of its entity bear on a row. The checks for review look back on one."""
+        return max(1, *(item.feature.rule.reach for item in self.items))
 
     @cached_property
     def modalities(self) -> list[str]:
         return list(dict.fromkeys(item.modality for item in self.items))
 
     @cached_property
-    def _costs(self) -> dict[str, int]:
+    def vocabulary(self) -> list[str]:
+        """Every statement that a prompt can make."""
         said = [statement for item in self.items for statement in item.statements]
-        return {statement: estimate_tokens(statement) for statement in said + list(map(_all_typical, self.modalities))}
+        return list(dict.fromkeys(said + list(map(_all_typical, self.modalities))))
 
-    def said(self, pattern: Sequence[int]) -> tuple[list[tuple[int | str, str]], int]:
-        """What fits the budget, as (item's position or quiet modality, statement), and how many items did not fit.
+    @cached_property
+    def _wording(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Statements by item and band, and by quiet modality; each item's modality; and each statement's tokens."""
+        number = {statement: at for at, statement in enumerate(self.vocabulary)}
+        by_band = np.full((len(self.items), max(len(item.statements) for item in self.items)), -1, np.int32)
+        for at, item in enumerate(self.items):
+            for band, statement in enumerate(item.statements):
+                by_band[at, band] = number[statement] if item.always or band != item.typical else -1
+        quiet = np.array([number[_all_typical(modality)] for modality in self.modalities], np.int32)
+        member = np.array([[item.modality == name for name in self.modalities] for item in self.items], np.float32)
+        return by_band, quiet, member, np.array([*map(estimate_tokens, self.vocabulary), 0], np.int32)
 
-        The choice depends on the case's bands alone. Items are in order of usefulness, so the least useful are shed.
+    def said(self, patterns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What each pattern says within the budget, and whether any item did not fit.
+
+        There is a column for each item, then for each modality that may be quiet. It holds a position in `vocabulary`,
+        or -1. Items are in order of usefulness, so the least useful are shed.
         """
-        wanted: list[tuple[int | str, str]] = []
-        departing = set()
-        for position, (item, band) in enumerate(zip(self.items, pattern, strict=True)):
-            if item.always or band != item.typical:
-                wanted.append((position, item.statements[band]))
-                departing.add(item.modality)
-        items = len(wanted)
-        wanted += [(modality, _all_typical(modality)) for modality in self.modalities if modality not in departing]
-        spent = np.cumsum([self._costs[statement] for _, statement in wanted])
-        fits = max(1, int((spent <= self.token_budget).sum()))
-        return wanted[:fits], max(0, items - fits)
+        by_band, quiet, member, costs = self._wording
+        items = by_band[np.arange(len(by_band)), patterns]
+        wanted = np.hstack([items, np.where((items >= 0) @ member > 0, -1, quiet)])
+        spent = np.cumsum(costs[wanted], axis=1)
+        # The first statement is made whatever it costs.
+        shed = (wanted >= 0) & (spent > self.token_budget) & (spent > costs[wanted])
+        return np.where(shed, -1, wanted), shed[:, : len(by_band)].any(axis=1)
+
+    def prompts(self, patterns: np.ndarray) -> list[Statements]:
+        words = self.vocabulary
+        return [tuple(words[at] for at in row if at >= 0) for row in self.said(patterns)[0].tolist()]
 
     def statements(self, pattern: Sequence[int] | np.ndarray) -> Statements:
-        return tuple(statement for _, statement in self.said(list(pattern))[0])
+        return self.prompts(np.array([pattern]))[0]
 
     def doubts(self, encoded: Encoded, index: np.ndarray) -> dict[int, list[str]]:
         """Why a person should look at a row whatever the verdict, by its position in `index`."""
         reasons = self.familiar.departures(encoded.rows.take(index))
-        order = history_order(encoded.rows)
-        first = np.isin(index, order["index"].filter(order["stream"].is_first_distinct()))
-        for item, values in zip(self.items, encoded.values, strict=True):
+        first = encoded.rows.streams.first(index)
+        for item in self.items:
             # A prompt is silent on what cannot be worked out, and the model takes silence for typical.
             if item.feature.derivation not in ("value", "per"):
                 # The mean or the peak of one row is still true of it, where "no change" would be a guess.
                 guessed = item.feature.rule.reach > 0 and item.feature.derivation not in ("mean", "peak")
-                unknown = values[index].is_null().to_numpy() | (first & guessed)
+                unknown = encoded.values[item.feature.id].is_null().to_numpy()[index] | (first & guessed)
                 for at in np.flatnonzero(unknown).tolist():
                     reasons.setdefault(at, []).append(
                         f"{item.name} lacks the earlier rows or the baseline that it needs"
@@ -119,30 +136,41 @@ class Encoder:
 
     def cases(self, encoded: Encoded, index: Sequence[int] | np.ndarray) -> list[Case]:
         """The rows at `index` in full, each item with its value and the cells that it comes from."""
-        tracer, taken = Tracer(encoded.rows, self.benign), encoded.rows.take(np.asarray(index))
+        index = np.asarray(index, dtype=np.int64)
+        tracer, taken, values = Tracer(encoded.rows, self.benign), encoded.rows.take(index), encoded.values.take(index)
         outside = {name: self.benign.count_outside(taken, [name], "abnormal").to_numpy() for name in self.benign.limits}
+        readings, places = ({name: held[name].to_list() for name in held} for held in (values, taken.places))
         return [
-            self._case(encoded, int(at), tracer, [name for name, flags in outside.items() if flags[position]])
-            for position, at in enumerate(index)
+            self._case(
+                encoded,
+                at,
+                tracer,
+                [readings[item.feature.id][position] for item in self.items],
+                {name: cells[position] for name, cells in places.items() if cells[position] is not None},
+                [name for name, flags in outside.items() if flags[position]],
+            )
+            for position, at in enumerate(index.tolist())
         ]
 
-    def _case(self, encoded: Encoded, at: int, tracer: Tracer, outside: list[str]) -> Case:
+    def _case(
+        self, encoded: Encoded, at: int, tracer: Tracer, values: list, location: dict[str, str], outside: list[str]
+    ) -> Case:
         about, bands = encoded.rows.about.row(at, named=True), encoded.patterns[encoded.pattern[at]].tolist()
         facts = [
-            item.evidence(values[at], band, *tracer.origin(item.feature, at))
-            for item, values, band in zip(self.items, encoded.values, bands, strict=True)
+            item.evidence(value, band, *tracer.origin(item.feature, at))
+            for item, value, band in zip(self.items, values, bands, strict=True)
         ]
-        evidence = [
-            facts[key] if isinstance(key, int) else _quiet(key, [fact for fact in facts if fact.modality == key])
-            for key, _ in self.said(bands)[0]
-        ]
+        spoken = np.flatnonzero(self.said(np.array([bands]))[0][0] >= 0).tolist()
+        quiet = [self.modalities[key - len(facts)] for key in spoken if key >= len(facts)]
+        evidence = [facts[key] for key in spoken if key < len(facts)]
+        evidence += [_quiet(modality, [fact for fact in facts if fact.modality == modality]) for modality in quiet]
         shown = {column for item in evidence if not item.typical for column in item.source.columns}
         case = Case(
             id=f"{about['source']}:{about['row']}",
             source=about["source"],
             row=about["row"],
             time=about["time"],
-            location={name: cells[at] for name, cells in encoded.rows.places.items() if cells[at] is not None},
+            location=location,
             evidence=tuple(evidence),
             ablations=(),
             unsaid=tuple(name for name in outside if name not in shown),
@@ -178,10 +206,6 @@ def _quiet(modality: str, members: Sequence[Evidence]) -> Evidence:
     )
 
 
-def _joined(history: Rows | None, rows: Rows) -> Rows:
-    return rows if history is None else Rows.from_frame(pl.concat([history.to_frame(), rows.to_frame()]))
-
-
 def _suspects(candidates: Sequence[Feature], rows: Rows, spec: Spec) -> list[bool]:
     """The features that fit training runs too easily.
 
@@ -193,26 +217,26 @@ def _suspects(candidates: Sequence[Feature], rows: Rows, spec: Spec) -> list[boo
     return [feature in levels or (not feature.modality and feature.columns[0] in many) for feature in candidates]
 
 
-def fit_encoder(rows: Rows, train: np.ndarray, units: np.ndarray, spec: Spec, seed: int) -> Encoder:
+def fit_encoder(rows: Rows, train: np.ndarray, units: np.ndarray, spec: Spec, baseline: Benign, seed: int) -> Encoder:
     """Fit on the rows marked in `train`. Other rows serve only as the history of those."""
     assert spec.token_budget is not None
-    labels = rows.about["label"]
-    benign = (
-        train & labels.is_in([n for n, c in spec.classes.items() if c.kind == "benign"]).fill_null(False).to_numpy()
-    )
-    baseline = fit_benign(rows, benign, spec)
+    labels, benign = rows.labels[1], train & rows.labelled(spec.of_kind("benign"))
     candidates = candidate_features(rows, train, spec, baseline)
     if not candidates:
         raise InputError(
             "No column is left that varies and does not give the label away; add measurements, or `keep` one."
         )
-    values = [derived.filter(train) for derived in derive(rows, candidates, baseline)]
+    trained = np.flatnonzero(train)
     raw = {feature.columns: at for at, feature in enumerate(candidates) if feature.derivation == "value"}
     plainest = [raw.get(feature.columns, at) for at, feature in enumerate(candidates)]
     suspect = _suspects(candidates, rows, spec)
     most = max(4, spec.token_budget // 3)
-    chosen = select(
-        values, plainest, suspect, labels.filter(train).to_numpy(), units[train], not spec.group, most, seed
-    )
-    items = [fit_item(candidates[at], values[at], benign[train], cuts, spec) for at, cuts in chosen.items()]
+
+    def offered(sample: np.ndarray) -> Iterable[pl.Series]:
+        return derive(rows, candidates, baseline, trained[sample])
+
+    chosen = select(offered, plainest, suspect, labels[train], units[train], not spec.group, most, seed)
+    features, fitted = [candidates[at] for at in chosen], thinned(train, labels)
+    parts = zip(features, derive(rows, features, baseline, fitted), chosen.values(), strict=True)
+    items = [fit_item(feature, values, benign[fitted], cuts, spec) for feature, values, cuts in parts]
     return Encoder(items, candidates, baseline, fit_familiar(rows, train, spec), spec.token_budget)

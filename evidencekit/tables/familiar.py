@@ -1,6 +1,7 @@
 """What training rows looked like, so that a row unlike all of them can be sent for review."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -17,21 +18,29 @@ class Familiar:
     levels: dict[str, list[str]]
     never_blank: list[str]
 
+    @cached_property
+    def _levels(self) -> dict[str, set[str]]:
+        return {name: set(levels) for name, levels in self.levels.items()}
+
     def departures(self, rows: Rows) -> dict[int, list[str]]:
         """For each unfamiliar row, by position, what is new about it."""
-        found: list[tuple[str, pl.Series]] = []
+        found: list[tuple[str, np.ndarray]] = []
         for name, (low, high) in self.ranges.items():
             # A margin of the whole range again, since new data often passes the old extremes by a little.
-            margin = high - low or abs(high) / 10
-            outside = ~rows.values[name].is_between(low - margin, high + margin)
+            margin, values = high - low or abs(high) / 10, rows.values[name].to_numpy()
+            outside = (values < low - margin) | (values > high + margin)
             found.append((f"{name} is far outside its range in training", outside))
-        found += [(f"{n} has a value not seen in training", ~rows.values[n].is_in(v)) for n, v in self.levels.items()]
-        found += [
-            (f"{name} is blank, as it never was in training", rows.values[name].is_null()) for name in self.never_blank
-        ]
+        for name, levels in self._levels.items():
+            values = rows.values[name]
+            if new := set(values.unique()) - levels - {None}:
+                unseen = values.is_in(new).fill_null(False).to_numpy()
+                found.append((f"{name} has a value not seen in training", unseen))
+        for name in self.never_blank:
+            if (values := rows.values[name]).has_nulls():
+                found.append((f"{name} is blank, as it never was in training", values.is_null().to_numpy()))
         reasons: dict[int, list[str]] = {}
         for reason, marked in found:
-            for position in marked.arg_true():
+            for position in np.flatnonzero(marked).tolist():
                 reasons.setdefault(position, []).append(reason)
         return reasons
 
@@ -43,8 +52,9 @@ def closed_levels(known: pl.Series) -> bool:
 
 def fit_familiar(rows: Rows, train: np.ndarray, spec: Spec) -> Familiar:
     ranges, levels, never_blank = {}, {}, []
+    mask = pl.Series(train)
     for name, values in rows.values.items():
-        seen = values.filter(train)
+        seen = values.filter(mask)
         known = seen.drop_nulls()
         if len(known) == len(seen):
             never_blank.append(name)

@@ -10,6 +10,7 @@ import polars as pl
 from evidencekit.cases import CODES
 from evidencekit.errors import InputError
 from evidencekit.readers import Table, date_orders, is_missing, parse_numbers
+from evidencekit.tables.arrays import thinned, varies
 from evidencekit.tables.cells import as_names, column_cells, find_column, row_times, time_cells
 from evidencekit.tables.derive import Feature, derive
 from evidencekit.tables.labels import class_of, distinct_labels, guess_classes
@@ -54,7 +55,7 @@ def infer_spec(tables: Sequence[Table], tests: Sequence[Table], given: Spec, ben
         raise InputError("Nothing says where the labels are; give --label, or a spec with a [label] table.")
     inferred = infer_columns(tables, tests, given)
     # A column that never varies cannot tell classes apart, so new data need not have it.
-    columns = {name: said for name, said in inferred.spec.columns.items() if _gathered(tables, name).n_unique() > 1}
+    columns = {name: said for name, said in inferred.spec.columns.items() if varies(_gathered(tables, name))}
     spec = _infer_classes([*tables, *tests], inferred.spec.but(columns=columns), benign, inferred.notes)
     return Inferred(spec, inferred.roles, inferred.notes)
 
@@ -69,9 +70,9 @@ def infer_columns(tables: Sequence[Table], tests: Sequence[Table], given: Spec) 
             fold, [given.group or "", *(given.time or []), *(given.entity or []), *(given.locate or [])]
         ):
             raise InputError(f"{label!r} is the label, so it cannot be the group, time or entity; name another column.")
-    names = [name for name in first.cells.columns if name != label]
+    names = [name for name in first.cells if name != label]
     shared = [name for name in names if all(find_column(table, name) for table in tables)]
-    elsewhere = {fold(name): name for table in tables for name in table.cells.columns if not find_column(first, name)}
+    elsewhere = {fold(name): name for table in tables for name in table.cells if not find_column(first, name)}
     if partial := [name for name in names if name not in shared] + list(elsewhere.values()):
         notes.append(f"Left out because only some files have them: {', '.join(partial)}.")
     shared = [n for n in shared if not matches(n, given.ignore) or all(find_column(table, n) for table in tests)]
@@ -84,7 +85,7 @@ def infer_columns(tables: Sequence[Table], tests: Sequence[Table], given: Spec) 
         parsed = [parse_numbers(sample, decimal).alias("cells") for sample, decimal in samples]
         numbers, numeric[name] = pl.concat(parsed), _are_numbers(parsed)
         roles[name] = role_of(name, *max(samples, key=lambda sample: len(sample[0])))
-        said = given.column(name, first.cells.schema)
+        said = given.column(name, first.cells)
         columns[name] = _describe(name, said, numbers if numeric[name] else None, roles[name], first)
 
     def resolved(wanted: Sequence[str] | None) -> list[str] | None:
@@ -135,7 +136,7 @@ def _infer_order(
     tables: Sequence[Table], spec: Spec, roles: dict[str, Role], numeric: dict[str, bool], notes: list[str]
 ) -> Spec:
     """The time and the group."""
-    height = sum(table.cells.height for table in tables)
+    height = sum(table.height for table in tables)
     groups = [n for n, role in roles.items() if role == "group" and 3 <= _gathered(tables, n).n_unique() <= height / 2]
     guessed = spec.time is None
     if guessed:
@@ -267,12 +268,10 @@ def infer_counters(rows: Rows, train: np.ndarray, spec: Spec, given: Spec) -> Sp
     """Retype as counters the whole numbers that, within an entity, rise far more often than they fall."""
     columns = dict(spec.columns)
     names = [name for name in rows.values if columns[name].type == "number" and given.column(name).type is None]
-    names = [
-        name for name in names if (spec.time or spec.entity) and not is_fraction_of_second(name, rows.values[name])
-    ]
-    for name, derived in zip(names, derive(rows, [Feature("step", (name,)) for name in names]), strict=True):
-        steps = derived.to_numpy()[train]
-        steps = steps[~np.isnan(steps)]
+    names = [name for name in names if (spec.time or spec.entity) and not is_fraction_of_second(name, rows.values)]
+    features = [Feature("step", (name,)) for name in names]
+    for name, derived in zip(names, derive(rows, features, at=thinned(train, most=50_000)), strict=True):
+        steps = derived.drop_nulls().to_numpy()
         if (steps == np.round(steps)).all() and (steps > 0).sum() >= max(10, 6 * (steps < 0).sum()):
             columns[name] = columns[name].model_copy(update={"type": "counter"})
     return spec.but(columns=columns)

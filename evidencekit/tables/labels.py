@@ -38,7 +38,7 @@ def label_values(table: Table, spec: Spec) -> pl.Series:
     else:
         path = Path(table.source).absolute()
         name = path.parent.name if label.origin == "folder" else bare_name(table.source)
-        values = pl.Series([name] * table.cells.height)
+        values = pl.repeat(name, table.height, eager=True)
     named = {fold(value) for known in spec.classes.values() for value in known.values}
     skip = label.skip + [value for value in _UNLABELLED if fold(value) not in named]
     skipped = [value for value in values.drop_nulls().unique() if matches(value, skip)]
@@ -50,15 +50,16 @@ def _window_labels(table: Table, spec: Spec) -> pl.Series:
     if not spec.time:
         raise InputError("Labels by time window need a time column; set `time` in the spec.")
     times = row_times(table, spec).to_numpy()
-    values = np.where(np.isnan(times), None, spec.label.default)  # type: ignore[call-overload]
+    names, chosen = [None, spec.label.default], (~np.isnan(times)).astype(np.int32)
     path = Path(table.source).absolute().as_posix()
     for window in spec.label.windows or []:
         if any(fnmatchcase(path, f"*/{pattern}") or path == pattern for pattern in window.files):
             start, end = parse_times(pl.Series("label.windows", [window.start, window.end]), day_first=spec.day_first)
             if end < start:
                 raise InputError(f"The label window {window.value!r} ends before it starts; swap its two times.")
-            values[(times >= start) & (times <= end)] = window.value
-    return pl.Series(values.tolist(), dtype=pl.String)
+            chosen[(times >= start) & (times <= end)] = len(names)
+            names.append(window.value)
+    return pl.Series(names, dtype=pl.String).gather(chosen)
 
 
 def class_of(value: str, classes: dict[str, LabelClass]) -> str | None:

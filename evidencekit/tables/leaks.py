@@ -63,15 +63,16 @@ class _Scorer:
 def find_leaks(rows: Rows, train: np.ndarray, spec: Spec, roles: dict[str, Role]) -> tuple[list[Leak], list[str]]:
     """What to leave out of the prompt, and notes on what stays although it is decisive."""
     score = _Scorer(rows, train, spec)
-    scores = {name: score(values) for name, values in rows.values.items()}
+    scores, sampled = {}, {}
     leaks: dict[str, Leak] = {}
     for name, values in rows.values.items():
-        reason = _reason(name, values[score.index], roles[name], scores[name], spec, score)
+        scores[name], sampled[name] = score(values), values[score.index]
+        reason = _reason(name, sampled[name], roles[name], scores[name], spec, score)
         reason = reason or ("a row number" if _numbers_rows(values, rows) else None)
         if reason:
             leaks[name] = Leak(name, reason, scores[name])
 
-    parents = {name: rows.values[name] for name, leak in leaks.items() if leak.score >= _TELLING}
+    parents = {name: sampled[name] for name, leak in leaks.items() if leak.score >= _TELLING}
     for name in spec.time or []:
         clock = Leak(name, "a clock", score(rows.about["time"]))
         if _recorded_apart(rows, score):
@@ -80,12 +81,12 @@ def find_leaks(rows: Rows, train: np.ndarray, spec: Spec, roles: dict[str, Role]
         else:
             leaks[f"{name}:value"] = clock
         if clock.score >= _TELLING:
-            parents[name] = rows.about["time"]
+            parents[name] = rows.about["time"][score.index]
     if not spec.time:
-        parents["the order of the rows"] = pl.int_range(len(rows), eager=True)
-    for name, values in rows.values.items():
+        parents["the order of the rows"] = pl.Series(score.index)
+    for name, values in sampled.items():
         if name not in leaks and scores[name] >= _TELLING:
-            parent = next((p for p, v in parents.items() if _follows(values[score.index], v[score.index])), None)
+            parent = next((p for p, v in parents.items() if _follows(values, v)), None)
             if parent and spec.columns[name].type == "counter":
                 leaks[f"{name}:value"] = Leak(name, f"it rises with {parent}, so only its steps are used", scores[name])
             elif parent:
@@ -129,8 +130,11 @@ def _numbers_rows(values: pl.Series, rows: Rows) -> bool:
     """Whether a column rises by exactly one on every row of each file. A counter that ever breaks is evidence."""
     if values.dtype == pl.String or values.has_nulls():
         return False
-    steps = values.diff().filter(rows.about["row"] > 1)
-    return len(steps) > 0 and bool((steps == 1).all())
+
+    def rising(count: int) -> pl.Series:
+        return values.head(count).diff().filter(rows.about["row"].head(count) > 1) == 1
+
+    return rising(100).all() and len(steps := rising(len(rows))) > 0 and steps.all()
 
 
 def _spells_labels(values: pl.Series, spec: Spec) -> bool:
@@ -173,11 +177,11 @@ def find_padding(tables: Sequence[Table], rows: Rows, train: np.ndarray, spec: S
     """Columns whose stray spaces tell the classes apart. The spaces are always stripped, so the column may stay."""
     score = _Scorer(rows, train, spec)
     found = []
-    for name in dict.fromkeys(name for table in tables for name in table.padding.columns):
+    for name in dict.fromkeys(name for table in tables for name in table.padding):
         spaces = [
-            table.padding.get_column(column).cast(pl.Int64).alias("spaces")
-            if (column := find_column(table, name)) and column in table.padding.schema
-            else pl.zeros(table.cells.height, pl.Int64, eager=True).alias("spaces")
+            table.padding[column].cast(pl.Int64).alias("spaces")
+            if (column := find_column(table, name)) and column in table.padding
+            else pl.zeros(table.height, pl.Int64, eager=True).alias("spaces")
             for table in tables
         ]
         if name in rows.values and not spec.leaves_out(name) and (skill := score(pl.concat(spaces))) >= _TELLING / 2:

@@ -5,7 +5,7 @@ A classifier gives every row one of its answers. This is what notices a row that
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import pairwise_distances_argmin
 from threadpoolctl import threadpool_limits
 
+from evidencekit.tables.arrays import coded, thinned
 from evidencekit.tables.benign import Benign
 from evidencekit.tables.derive import Feature, derive
 from evidencekit.tables.familiar import closed_levels
@@ -40,11 +41,11 @@ class Axis:
 
     def departures(self, values: pl.Series) -> np.ndarray:
         if self.rarity is not None:
-            unseen = max(self.rarity.values()) + _UNSEEN
-            raw = values.replace_strict(self.rarity, default=unseen, return_dtype=pl.Float64).to_numpy()
+            unseen, (levels, which) = max(self.rarity.values()) + _UNSEEN, coded(values)
+            raw = np.array([*(self.rarity.get(level, unseen) for level in levels.to_list()), np.nan])[which]
         else:
             raw = np.arcsinh((values.to_numpy() - self.centre) / self.scale)
-        return np.where(values.is_null().to_numpy(), 0, np.sign(raw) * np.maximum(np.abs(raw) - _NOISE, 0))
+        return np.where(np.isnan(raw), 0, np.sign(raw) * np.maximum(np.abs(raw) - _NOISE, 0))
 
 
 def fit_axes(rows: Rows, usual: np.ndarray, spec: Spec, benign: Benign) -> list[Axis]:
@@ -59,8 +60,9 @@ def fit_axes(rows: Rows, usual: np.ndarray, spec: Spec, benign: Benign) -> list[
         features += [Feature(how, (name,)) for how in by_type[str(spec.columns[name].type)]]
     features = [feature for feature in features if not spec.leaves_out(feature.id)]
     axes = []
-    for feature, values in zip(features, derive(rows, features, benign), strict=True):
-        known = values.filter(usual).drop_nulls()
+    for feature, values in zip(features, derive(rows, features, benign, thinned(usual)), strict=True):
+        # A sample would miss the rare levels, which are not new.
+        known = (rows.values[feature.columns[0]].filter(usual) if values.dtype == pl.String else values).drop_nulls()
         if len(known) and known.dtype != pl.String:
             low, centre, high = np.quantile(known.to_numpy(), [0.1, 0.5, 0.9], method="nearest").tolist()
             scale = (high - low) / 2.56 or float(known.to_numpy().std()) or abs(centre) / 100 or 0.01
@@ -72,11 +74,11 @@ def fit_axes(rows: Rows, usual: np.ndarray, spec: Spec, benign: Benign) -> list[
     return axes
 
 
-def points(axes: Sequence[Axis], values: Sequence[pl.Series], index: np.ndarray) -> np.ndarray:
-    """The departure along each axis of the rows at `index`. `values` has each axis's feature on all rows."""
-    placed = np.zeros((len(index), max(1, len(axes))), dtype=np.float32)
+def points(axes: Sequence[Axis], values: Iterable[pl.Series], rows: int) -> np.ndarray:
+    """The departure of each row along each axis. `values` has each axis's feature."""
+    placed = np.zeros((rows, max(1, len(axes))), dtype=np.float32)
     for at, (axis, own) in enumerate(zip(axes, values, strict=True)):
-        placed[:, at] = axis.departures(own[index])
+        placed[:, at] = axis.departures(own)
     return placed
 
 
@@ -167,7 +169,7 @@ class Novelty:
     attacks: Cloud | None
 
     def place(self, rows: Rows, benign: Benign, index: np.ndarray) -> np.ndarray:
-        return points(self.axes, derive(rows, [axis.feature for axis in self.axes], benign), index)
+        return points(self.axes, derive(rows, [axis.feature for axis in self.axes], benign, index), len(index))
 
     def unlike(self, placed: np.ndarray, attack: np.ndarray) -> np.ndarray:
         """Whether each point is far from all training rows on the side of its verdict: attack, or not."""
@@ -184,10 +186,13 @@ class Novelty:
 def fit_novelty(
     rows: Rows, train: np.ndarray, validation: np.ndarray, spec: Spec, benign: Benign, seed: int
 ) -> Novelty:
-    kinds = {name: known.kind for name, known in spec.classes.items()}
-    kind = rows.about["label"].replace_strict(kinds, default="").to_numpy()
-    novelty, attack = Novelty(fit_axes(rows, train & (kind == "benign"), spec, benign), None, None), kind == "attack"
-    placed = novelty.place(rows, benign, np.arange(len(rows)))
+    usual, attack = (rows.labelled(spec.of_kind(kind)) for kind in ("benign", "attack"))
+    novelty = Novelty(fit_axes(rows, train & usual, spec, benign), None, None)
+    # A cloud is made of a sample anyway, so of a large table only some rows of each part are placed.
+    parts = [thinned(split & side, most=4 * _SAMPLE) for split in (train, validation) for side in (attack, ~attack)]
+    index = np.sort(np.concatenate(parts))
+    placed = novelty.place(rows, benign, index)
+    train, validation, attack = train[index], validation[index], attack[index]
 
     def cloud(side: np.ndarray, towards: np.ndarray | None = None) -> Cloud | None:
         known, held_out = placed[train & side], placed[validation & side]

@@ -1,6 +1,7 @@
 """What a column is, going by its name and the look of its cells. No label is consulted here."""
 
 import re
+from collections.abc import Mapping
 from typing import Literal
 
 import polars as pl
@@ -90,9 +91,9 @@ def is_code(name: str) -> bool:
     return bool(said) and said[-1] in _CODES | _IDS and not set(said) & _MEASURES
 
 
-def is_fraction_of_second(name: str, values: pl.Series) -> bool:
+def is_fraction_of_second(name: str, columns: Mapping[str, pl.Series]) -> bool:
     """Whether a column is the nanoseconds beside whole seconds, which drift upwards but count nothing."""
-    return bool(set(words(name)) & {"nsec", "usec", "nsecs", "usecs"}) and bool((values < 1e9).all())
+    return bool(set(words(name)) & {"nsec", "usec", "nsecs", "usecs"}) and bool((columns[name] < 1e9).all())
 
 
 def names_a_label(name: str, label: str) -> bool:

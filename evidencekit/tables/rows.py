@@ -1,24 +1,45 @@
-"""Tables of text, cast by a complete spec into one set of typed rows."""
+"""Typed rows, the order of their history, and their file in a run."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from evidencekit.cases import case_ids
 from evidencekit.errors import InputError
-from evidencekit.readers import Table, is_missing, parse_numbers
-from evidencekit.tables.cells import as_names, column_cells, find_column, row_times
-from evidencekit.tables.labels import row_classes
-from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Column, Spec
+from evidencekit.readers import Columns, columns
+from evidencekit.tables.arrays import coded
 
 _VALUE = "value."
 _PLACE = "place."
+
+
+@dataclass(frozen=True)
+class Streams:
+    """Rows in the order of their history. A stream is an entity in one file and group."""
+
+    index: np.ndarray
+    """The rows of each stream in turn, as they happened."""
+    stream: np.ndarray
+    """The stream of each of those."""
+
+    @cached_property
+    def place(self) -> np.ndarray:
+        """Where each row is in `index`."""
+        place = np.empty_like(self.index)
+        place[self.index] = np.arange(len(place), dtype=place.dtype)
+        return place
+
+    def first(self, rows: np.ndarray) -> np.ndarray:
+        """Whether each of these rows opens its stream."""
+        place = self.place[rows]
+        return (place == 0) | (self.stream[place - 1] != self.stream[place])
 
 
 @dataclass(frozen=True)
@@ -26,12 +47,13 @@ class Rows:
     """Rows in the order read.
 
     `about` has `source`, `row`, `group`, `entity`, `time` and `label`. `values` has the evidence columns, numbers as
-    floats and categories as text. `places` has the columns that locate an asset, as written.
+    floats and categories as text. `places` has the columns that locate an asset, as written. Those of a large table
+    are on disk, so work on them one at a time.
     """
 
     about: pl.DataFrame
-    values: dict[str, pl.Series]
-    places: dict[str, pl.Series]
+    values: Mapping[str, pl.Series]
+    places: Mapping[str, pl.Series]
 
     def __len__(self) -> int:
         return self.about.height
@@ -46,94 +68,105 @@ class Rows:
         named = pl.DataFrame({str(at): cells for at, cells in enumerate(self.places.values())})
         return named.select(pl.concat_str(pl.all(), separator=" / ", ignore_nulls=True)).to_series()
 
-    def take(self, index: np.ndarray) -> Rows:
-        return Rows.from_frame(self.to_frame()[index])
+    @cached_property
+    def entities(self) -> tuple[pl.Series, np.ndarray]:
+        return coded(self.about["entity"])
 
-    def to_frame(self) -> pl.DataFrame:
-        named = ((_VALUE, self.values), (_PLACE, self.places))
-        return self.about.hstack(
-            [column.alias(prefix + name) for prefix, held in named for name, column in held.items()]
+    @cached_property
+    def labels(self) -> tuple[pl.Series, np.ndarray]:
+        return coded(self.about["label"])
+
+    def labelled(self, classes: Sequence[str]) -> np.ndarray:
+        """Whether each row is of one of these classes."""
+        names, which = self.labels
+        return np.array([*(name in classes for name in names), False])[which]
+
+    def times(self) -> pl.Series:
+        """A row without one has that of the row before it in its file."""
+        time = self.about["time"]
+        partly = 0 < time.null_count() < len(time)
+        return self.about.select(pl.col("time").forward_fill().over("source")).to_series() if partly else time
+
+    @cached_property
+    def recordings(self) -> np.ndarray:
+        """A number for each file and group."""
+        sources, groups = (coded(self.about[name])[1] for name in ("source", "group"))
+        return sources.astype(np.int64) * (groups.max(initial=0) + 1) + groups
+
+    @cached_property
+    def arrival(self) -> np.ndarray:
+        """The rows of each file and group in turn, as they happened."""
+        return np.lexsort((self.times().fill_null(-np.inf).to_numpy(), self.recordings)).astype(np.int32)
+
+    @cached_property
+    def streams(self) -> Streams:
+        key = self.recordings * len(self.entities[0]) + self.entities[1]
+        index = self.arrival[np.argsort(key[self.arrival], kind="stable")]
+        return Streams(index, np.cumsum(np.diff(key[index], prepend=-1) != 0, dtype=np.int32))
+
+    def take(self, index: np.ndarray) -> Rows:
+        if len(index) == len(self) and (index == np.arange(len(self))).all():
+            return self
+        return Rows(self.about[index], *(Columns.of(held).take(index) for held in (self.values, self.places)))
+
+    def only(self, names: Iterable[str]) -> Rows:
+        """With just these evidence columns."""
+        fewer = Rows(self.about, Columns.of(self.values).only(names), self.places)
+        vars(fewer).update(vars(self) | vars(fewer))  # The orders that are worked out still hold.
+        return fewer
+
+    def to_frame(self, start: int = 0, stop: int | None = None) -> pl.DataFrame:
+        named, stop = ((_VALUE, Columns.of(self.values)), (_PLACE, Columns.of(self.places))), stop or len(self)
+        return self.about[start:stop].hstack(
+            [held.window(name, start, stop).alias(prefix + name) for prefix, held in named for name in held]
         )
 
     @classmethod
     def from_frame(cls, frame: pl.DataFrame) -> Rows:
+        return cls._of(Columns.of({column.name: column for column in frame}))
+
+    @classmethod
+    def _of(cls, stored: Columns) -> Rows:
         values, places = (
-            {column.name.removeprefix(prefix): column for column in frame if column.name.startswith(prefix)}
+            stored.named({name.removeprefix(prefix): name for name in stored if name.startswith(prefix)})
             for prefix in (_VALUE, _PLACE)
         )
-        about = pl.DataFrame([column for column in frame if not column.name.startswith((_VALUE, _PLACE))])
+        about = pl.DataFrame([stored[name] for name in stored if not name.startswith((_VALUE, _PLACE))])
         return cls(about, values, places)
 
+    def save(self, path: Path, side: np.ndarray) -> None:
+        """With the split of each row."""
+        from pyarrow.parquet import ParquetWriter
 
-def load_rows(tables: Sequence[Table], spec: Spec, *, labelled: bool) -> tuple[Rows, Counter[str]]:
-    """The rows, and a count of each repair made to them."""
-    repairs: Counter[str] = Counter()
-    frames = []
-    for table in tables:
-        repairs.update(table.repairs)
-        frames.append(_cast(table, spec, labelled, repairs).to_frame())
-    return Rows.from_frame(pl.concat(frames, rechunk=True)), +repairs
-
-
-def _cast(table: Table, spec: Spec, labelled: bool, repairs: Counter[str]) -> Rows:
-    fix = "add that column, since the run reads it for evidence or to tell unfamiliar rows"
-    values = {
-        name: _cast_column(column_cells(table, name, fix), column, table, repairs)
-        for name, column in spec.columns.items()
-        if not spec.leaves_out(name)
-    }
-    places = {
-        name: as_names(column_cells(table, name, "add that column, since it says whose row each is"))
-        for name in spec.entity or []
-    }
-    places |= {name: _optional(table, name) for name in spec.locate or []}
-    entity = pl.Series([""] * table.cells.height)
-    for name in spec.entity or []:
-        entity = entity + "/" + places[name].fill_null("").str.to_lowercase()
-    times = row_times(table, spec)
-    repairs["rows without a time"] += times.null_count() if spec.time else 0
-    about = pl.DataFrame({"row": table.rows, "entity": entity.str.slice(1), "time": times}).with_columns(
-        source=pl.lit(table.source),
-        group=_groups(table, spec),
-        label=row_classes(table, spec) if labelled else pl.lit(None, dtype=pl.String),
-    )
-    return Rows(about, values, places)
-
-
-def _optional(table: Table, name: str) -> pl.Series:
-    if find_column(table, name) is None:
-        return pl.Series([None] * table.cells.height, dtype=pl.String)
-    return as_names(column_cells(table, name))
-
-
-def _groups(table: Table, spec: Spec) -> pl.Expr | pl.Series:
-    if spec.group == BY_FILE:
-        return pl.lit(table.source)
-    if spec.group == BY_FOLDER:
-        return pl.lit(str(Path(table.source).parent))
-    return _optional(table, spec.group).fill_null("") if spec.group else pl.lit("")
-
-
-def _cast_column(cells: pl.Series, column: Column, table: Table, repairs: Counter[str]) -> pl.Series:
-    blank = is_missing(cells)
-    repairs["blank cells"] += int(blank.sum())
-    if column.type == "category":
-        return as_names(cells).str.to_lowercase()
-    numbers = parse_numbers(cells, table.decimal)
-    unread = numbers.is_null() & ~blank
-    if unread.sum() > max(1, len(cells) // 10):
-        first = int(unread.arg_true()[0])
-        raise InputError(
-            f"Column {cells.name!r} of {table.source} should hold numbers but row {table.rows[first]} has "
-            f"{cells[first][:40]!r}; correct the cells, or make the column a category in the spec."
+        blocks = (
+            self.to_frame(start, start + columns.PIECE_ROWS)
+            .with_columns(side=side[start : start + columns.PIECE_ROWS])
+            .to_arrow()
+            for start in range(0, len(self), columns.PIECE_ROWS)
         )
-    unusable = {
-        "cells that are not numbers, read as blank": unread,
-        "infinite values, read as blank": numbers.is_infinite(),
-        "codes for a missing value, read as blank": numbers.is_in(column.missing or []),
-    }
-    for repair, found in unusable.items():
-        if found.any():
-            repairs[repair] += int(found.sum())
-            numbers = numbers.set(found.fill_null(False), None)
-    return numbers
+        first = next(blocks)
+        text = [field.name for field in first.schema if "string" in str(field.type)]
+        settings = {"compression": "zstd", "use_dictionary": text, "write_statistics": False, "store_schema": False}
+        with path.open("wb") as file, ParquetWriter(file, first.schema, **settings) as writer:
+            writer.write_table(first)
+            for block in blocks:
+                writer.write_table(block)
+
+    @classmethod
+    def load(cls, path: Path) -> tuple[Rows, np.ndarray]:
+        names, side = list(stored_frame(path, n_rows=0).columns), stored_frame(path, columns=["side"])["side"]
+        if len(side) * len(names) <= columns.HELD_CELLS:
+            return cls.from_frame(stored_frame(path).drop("side")), side.to_numpy()
+
+        def read(at: int) -> pl.Series:
+            return stored_frame(path, columns=[at]).to_series()
+
+        pieces = {name: [columns.Piece(len(side), partial(read, at))] for at, name in enumerate(names)}
+        return cls._of(Columns(pieces).only(name for name in names if name != "side")), side.to_numpy()
+
+
+def stored_frame(path: Path, **options: Any) -> pl.DataFrame:
+    try:
+        return pl.read_parquet(path, glob=False, **options)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"{path} is missing or damaged; restore it, or start a new run.") from error

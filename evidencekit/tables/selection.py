@@ -5,19 +5,21 @@ features nominate a few; and the nominee that most lowers the loss on runs or pe
 So a copy of a chosen feature seldom joins, nor does one that only helps to memorise the training runs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from math import ceil, floor, log10
+from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import softmax
+from scipy.sparse import csc_array
 from sklearn.tree import DecisionTreeRegressor
 
 from evidencekit.progress import progress_bar
+from evidencekit.tables.trees import FEWEST_ROWS, LEAVES, Grower, Split
 
 _SAMPLE = 12_000
 _SHORTLIST = 120
@@ -103,51 +105,43 @@ def _candidate_cuts(values: np.ndarray) -> np.ndarray:
     return np.array([roundest(low, high) for low, high in pairwise(marks.tolist())])
 
 
-def _tree(x: np.ndarray, residuals: np.ndarray, weight: np.ndarray, seed: int, share: float) -> DecisionTreeRegressor:
-    tree = DecisionTreeRegressor(max_leaf_nodes=20, min_samples_leaf=5, max_features=share, random_state=seed)
-    return tree.fit(x, residuals, sample_weight=weight)
+def _softmax(scores: np.ndarray) -> np.ndarray:
+    """Boosting keeps scores small, so they need no shift; and a product sums a short axis faster than `sum` does."""
+    odds = np.exp(scores)
+    return odds / (odds @ np.ones(odds.shape[-1]))[..., None]
 
 
 def _boost(
-    problem: _Problem, x: np.ndarray, scores: np.ndarray, fitted: np.ndarray, rounds: int
-) -> tuple[np.ndarray, list[DecisionTreeRegressor]]:
+    problem: _Problem, grower: Grower, scores: np.ndarray, fitted: np.ndarray, rounds: int
+) -> tuple[np.ndarray, list[Split]]:
     """Newton boosting with one tree a round for all classes, which keeps the cost flat in their number."""
-    y, weight, trees = problem.y[fitted], problem.weight[fitted, None], []
+    weight, splits = problem.weight * fitted, []
     for _ in range(rounds):
-        p = softmax(scores[fitted], axis=1)
-        trees.append(_tree(x[fitted], y - p, weight[:, 0], problem.seed, 1.0))
-        leaves = trees[-1].apply(x)
-        sums = np.zeros((2, trees[-1].tree_.node_count, y.shape[1]))
-        np.add.at(sums[0], leaves[fitted], weight * (y - p))
-        np.add.at(sums[1], leaves[fitted], weight * p * (1 - p))
-        scores = scores + 0.5 * np.clip(sums[0] / (sums[1] + 1), -3, 3)[leaves]
-    return scores, trees
+        p = _softmax(scores)
+        leaves, made = grower.grow(problem.y - p, problem.weight, fitted)
+        members = csc_array((weight, leaves, np.arange(len(leaves) + 1)))
+        steps = members @ (problem.y - p) / (members @ (p * (1 - p)) + 1)
+        scores = scores + 0.5 * np.clip(steps, -3, 3).take(leaves, axis=0)
+        splits += made
+    return scores, splits
 
 
 def _held_out(problem: _Problem, scores: np.ndarray) -> np.ndarray:
-    return (softmax(scores, axis=2) * problem.held[..., None]).sum(axis=0)
+    return (_softmax(scores) * problem.held[..., None]).sum(axis=0)
 
 
 def _fit(problem: _Problem, x: np.ndarray, start: np.ndarray, rounds: int) -> _Fit:
-    with ThreadPoolExecutor() as pool:
-        folds = pool.map(lambda scores, held: _boost(problem, x, scores, ~held, rounds)[0], start, problem.held)
-        scores = np.stack(list(folds))
+    grower = Grower(x)
+    folds = zip(start, problem.held, strict=True)
+    scores = np.stack([_boost(problem, grower, scores, ~held, rounds)[0] for scores, held in folds])
     # The Brier score is bounded, so one odd run among the folds cannot decide alone.
-    errors = ((softmax(scores, axis=2) - problem.y) ** 2).sum(axis=2) * problem.held
+    errors = ((_softmax(scores) - problem.y) ** 2).sum(axis=2) * problem.held
     return _Fit(scores, np.average(errors, axis=1, weights=problem.weight))
 
 
 def _prior(problem: _Problem) -> _Fit:
     shares = np.average(problem.y, axis=0, weights=problem.weight)
-    return _fit(problem, problem.x, np.broadcast_to(np.log(shares), (len(problem.held), *problem.y.shape)), 0)
-
-
-def _gains(tree: DecisionTreeRegressor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The column, threshold and fall in impurity of each split."""
-    nodes = tree.tree_
-    mass, splits = nodes.impurity * nodes.weighted_n_node_samples, nodes.children_left >= 0
-    gain = mass - mass[nodes.children_left] - mass[nodes.children_right]
-    return nodes.feature[splits], nodes.threshold[splits], gain[splits]
+    return _fit(problem, problem.x[:, :1], np.broadcast_to(np.log(shares), (len(problem.held), *problem.y.shape)), 0)
 
 
 def _merit(problem: _Problem, fit: _Fit, pool: np.ndarray, seed: int, trees: int) -> np.ndarray:
@@ -155,10 +149,16 @@ def _merit(problem: _Problem, fit: _Fit, pool: np.ndarray, seed: int, trees: int
     columns = np.flatnonzero(np.isin(problem.owner, pool))
     x, residuals = problem.x[:, columns], problem.y - _held_out(problem, fit.scores)
     merit = np.zeros(problem.owner.max() + 1)
+
+    def grown(k: int) -> Any:
+        settings = {"max_leaf_nodes": LEAVES, "min_samples_leaf": FEWEST_ROWS, "max_features": 0.3}
+        return DecisionTreeRegressor(**settings, random_state=seed + k).fit(x, residuals, problem.weight).tree_
+
     with ThreadPoolExecutor() as threads:
-        for tree in threads.map(lambda k: _tree(x, residuals, problem.weight, seed + k, 0.3), range(trees)):
-            column, _, gain = _gains(tree)
-            np.add.at(merit, problem.owner[columns[column]], gain)
+        for nodes in threads.map(grown, range(trees)):
+            mass, splits = nodes.impurity * nodes.weighted_n_node_samples, nodes.children_left >= 0
+            gain = mass - mass[nodes.children_left] - mass[nodes.children_right]
+            np.add.at(merit, problem.owner[columns[nodes.feature[splits]]], gain[splits])
     return merit
 
 
@@ -233,10 +233,9 @@ def _choose_cuts(problem: _Problem, chosen: Sequence[int], fewest: int) -> list[
     for size in (20, 12, 8, *range(_MOST_CUTS, fewest - 1, -1)):
         x, edges = _banded(problem, columns, cuts)
         gains: dict[tuple[int, int], float] = {}
-        for tree in _boost(problem, x, prior.scores[0], np.ones(len(problem.y), bool), 16)[1]:
-            for column, threshold, gain in zip(*_gains(tree), strict=True):
-                cut = int(columns[column]), edges[column][int(threshold)]
-                gains[cut] = gains.get(cut, 0.0) + gain
+        for split in _boost(problem, Grower(x), prior.scores[0], np.ones(len(problem.y), bool), 16)[1]:
+            cut = int(columns[split.column]), edges[split.column][int(split.threshold)]
+            gains[cut] = gains.get(cut, 0.0) + split.gain
         cuts = sorted(gains, key=lambda cut: -gains[cut])[: ceil(size * len(chosen))]
         if size <= _MOST_CUTS:
             trials.append((cuts, _fit(problem, _banded(problem, columns, cuts)[0], prior.scores, 12)))
@@ -256,7 +255,7 @@ def _banded(
 
 
 def select(
-    features: Sequence[pl.Series],
+    features: Callable[[np.ndarray], Iterable[pl.Series]],
     plain: Sequence[int],
     suspect: Sequence[bool],
     labels: np.ndarray,
@@ -267,8 +266,8 @@ def select(
 ) -> dict[int, list[float]]:
     """The chosen features by position, most useful first, each with its cuts (none for a category).
 
-    Rows that share one of `units` are kept together when the choice is checked. If the units are `ordered` stretches of
-    one recording, so are their neighbours.
+    `features` gives their values on a sample of the rows. Rows that share one of `units` are kept together when the
+    choice is checked. If the units are `ordered` stretches of one recording, so are their neighbours.
     """
     rng = np.random.default_rng(seed)
     _, y, counts = np.unique(labels, return_inverse=True, return_counts=True)
@@ -281,8 +280,7 @@ def select(
     y = y[sample]
 
     columns, owner, cuts = [], [], {}
-    for position, feature in enumerate(features):
-        values = feature[sample]
+    for position, values in enumerate(features(sample)):
         if values.dtype == pl.String:
             levels = values.alias("level").value_counts().sort(["count", "level"], descending=True)["level"][:_LEVELS]
             made = [values.eq_missing(level).to_numpy() for level in levels]

@@ -5,10 +5,12 @@ from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
 
 from evidencekit.cases import Decision
+from evidencekit.tables.arrays import thinned
 from evidencekit.tables.baselines import Baselines
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.splits import TRAIN, VALIDATION
 
+_MOST_ROWS = 50_000
 _CHANCE = 0.55
 _FAIR = 0.7
 """An AUC this high is not called chance, even where validation has too few cases to prove it."""
@@ -21,13 +23,14 @@ def chance_auc(encoder: Encoder, encoded: Encoded, side: np.ndarray, decision: D
     """
     labels = encoded.rows.about["label"]
     y = labels.replace_strict(decision.labels, range(len(decision.labels)), default=-1).to_numpy()
-    train, index = side == TRAIN, np.flatnonzero((side == VALIDATION) & (y >= 0))
+    taught, index = (thinned((side == split) & (y >= 0), y, _MOST_ROWS) for split in (TRAIN, VALIDATION))
     if len(np.unique(y[index])) < 2:
         return None
-    bands = encoded.patterns[encoded.pattern]
+    known, held = (encoded.patterns[encoded.pattern[at]] for at in (taught, index))
     tree = DecisionTreeClassifier(max_leaf_nodes=64, min_samples_leaf=5, class_weight="balanced", random_state=seed)
-    if _auc(y[index], tree.fit(bands[train], y[train]).predict_proba(bands[index]))[1]:
+    if _auc(y[index], tree.fit(known, y[taught]).predict_proba(held))[1]:
         return None
+    train = np.bincount(taught, minlength=len(y)) > 0
     boosted = Baselines(encoder, encoded.rows, train, decision.labels, seed).boosting(encoded.rows, index)
     auc, better = _auc(y[index], boosted)
     return None if better else auc

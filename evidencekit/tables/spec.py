@@ -7,6 +7,7 @@ import tomllib
 import unicodedata
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -34,6 +35,7 @@ _TECHNIQUES = {
 """ATT&CK for ICS 18.1 ids, by what a class's name says."""
 
 
+@lru_cache(2**14)
 def fold(name: str) -> str:
     """How names are compared: letter case and width, spaces, underscores and a final stop do not count."""
     return re.sub(r"[\s_\0]+", "", unicodedata.normalize("NFKC", name).casefold()).removesuffix(".")
@@ -126,6 +128,9 @@ class Spec(_Strict):
             if key == name or (key not in among and matches(name, [key])):
                 said |= self.columns[key].model_dump(exclude_none=True)
         return Column(**said)
+
+    def of_kind(self, kind: str) -> list[str]:
+        return [name for name, known in self.classes.items() if known.kind == kind]
 
     def answer(self, label: str) -> Answer:
         known = self.classes[label]

@@ -1,11 +1,13 @@
 """Dividing rows into train, validation and test so that neighbours and copies stay on one side."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import polars as pl
 
 from evidencekit.errors import InputError
+from evidencekit.tables.arrays import coded
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Spec, matches
 
@@ -28,10 +30,19 @@ class Split:
     notes: list[str]
 
 
-def _codes(frame: pl.DataFrame) -> np.ndarray:
-    """Numbers from 0 that rank the distinct rows of a frame."""
-    filled = frame.select(pl.col(pl.Float64).fill_null(-np.inf), pl.exclude(pl.Float64)).select(frame.columns)
-    return filled.select(pl.struct(pl.all()).rank("dense") - 1).to_series().to_numpy().astype(np.int64)
+def _ranks(values: pl.Series) -> np.ndarray:
+    """Numbers from 0, the same for equal values."""
+    return values.rank("dense").to_numpy().astype(np.int64) - 1
+
+
+def _originals(copies: np.ndarray) -> np.ndarray:
+    """For each row, the position of the first with the same number."""
+    order = np.argsort(copies, kind="stable")
+    ordered = copies[order]
+    starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
+    originals = np.empty_like(order)
+    originals[order] = np.repeat(order[starts], np.diff(starts, append=len(order)))
+    return originals
 
 
 def by_groups(groups: np.ndarray, y: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -61,7 +72,7 @@ def _by_order(moments: np.ndarray, shares: np.ndarray) -> np.ndarray:
 def _blocks(moments: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Each class cut, in order, into stretches of equal size."""
     frame = pl.DataFrame({"moment": moments, "y": y})
-    block = ((pl.col("moment").rank("min") - 1) * _BLOCKS // pl.len()).over("y") + pl.col("y") * _BLOCKS
+    block = ((pl.col("moment").rank("min").cast(pl.Int64) - 1) * _BLOCKS // pl.len()).over("y") + pl.col("y") * _BLOCKS
     return frame.select(block).to_series().to_numpy()
 
 
@@ -69,7 +80,7 @@ def _lacking(side: np.ndarray, y: np.ndarray, shares: np.ndarray) -> list[int]:
     """The classes with under a tenth of their due on some side."""
     return [
         k
-        for k in np.unique(y)
+        for k in np.flatnonzero(np.bincount(y)).tolist()
         if (np.bincount(side[y == k], minlength=len(shares)) < shares * (y == k).sum() / 10).any()
     ]
 
@@ -79,19 +90,18 @@ def split_rows(rows: Rows, spec: Spec, is_test: np.ndarray, copies: np.ndarray, 
     rng = np.random.default_rng(seed)
     labels = rows.about["label"]
     held_names = [name for name in spec.classes if matches(name, spec.holdout) and spec.classes[name].kind == "attack"]
-    labelled, held = labels.is_not_null().to_numpy(), labels.is_in(held_names).fill_null(False).to_numpy()
+    labelled, held = labels.is_not_null().to_numpy(), rows.labelled(held_names)
     free = labelled & ~held & ~is_test
-    names, y = np.unique(labels.filter(free).to_numpy(), return_inverse=True)
+    names, y = coded(labels.filter(free))
     if len(names) < 2:
         raise InputError(
             "Fewer than two classes are left to train on; add files with another class, or hold out fewer."
         )
     shares = SHARES_BESIDE_TEST_FILES if is_test.any() else SHARES
-    about = rows.about.filter(free)
-    groups = _codes(about.select("group"))
+    groups = coded(rows.about["group"].filter(free))[1].astype(np.int64)
     # Without a clock, a copy takes the place of its original in the file, so that the two stay together.
-    _, original, copy = np.unique(copies[free], return_index=True, return_inverse=True)
-    moments = _codes(about.select("time")) if spec.time else original[copy]
+    originals = cache(lambda: _originals(copies[free]))
+    moments = _ranks(rows.about["time"].filter(free).fill_null(-np.inf)) if spec.time else originals()
     notes = []
     if spec.group and groups.max() + 1 < len(shares):
         notes.append(f"{spec.group} makes fewer than {len(shares)} groups, too few to split by.")
@@ -109,10 +119,11 @@ def split_rows(rows: Rows, spec: Spec, is_test: np.ndarray, copies: np.ndarray, 
         side, recut = np.zeros_like(y), []
         for k in range(len(names)):
             side[y == k] = by_groups(units[y == k], y[y == k], shares, rng)
+    blocks = _blocks(moments, y) if recut else units
     for k in recut:
-        order = moments[y == k] if len(np.unique(moments[y == k])) >= len(shares) else original[copy][y == k]
+        order = moments[y == k] if len(np.unique(moments[y == k])) >= len(shares) else originals()[y == k]
         side[y == k] = _by_order(order, shares)
-        units = np.where(y == k, units.max() + 1 + _blocks(moments, y), units)
+        units = np.where(y == k, units.max() + 1 + blocks, units)
     if recut:
         which = "each class" if len(recut) == len(names) else ", ".join(names[recut])
         notes.append(
@@ -136,10 +147,10 @@ def separate_copies(sides: np.ndarray, copies: np.ndarray, fixed: np.ndarray) ->
     """Set aside each copy that fell on another side than its original. Rows in `fixed` count as the originals."""
     used = np.flatnonzero(sides != UNUSED)
     used = used[np.argsort(~fixed[used], kind="stable")]
-    _, original, copy = np.unique(copies[used], return_index=True, return_inverse=True)
-    strays = used[sides[used] != sides[used[original[copy]]]]
+    originals = used[_originals(copies[used])]
+    strays = used[sides[used] != sides[originals]]
     sides[strays] = UNUSED
-    repeated = len(used) - len(original)
+    repeated = np.count_nonzero(originals != used)
     aside = (
         f"; {len(strays):,} of them fell on another side than their original and are set aside" if len(strays) else ""
     )
@@ -152,7 +163,7 @@ def _thin_classes(labels: pl.Series, sides: np.ndarray, held: list[str]) -> list
     trained = dict(labels.filter(sides == TRAIN).value_counts().iter_rows())
     if len(trained) < 2:
         raise InputError("Fewer than two classes have distinct rows to train on; add more rows of another class.")
-    unseen = sorted(set(labels.drop_nulls()) - set(trained) - set(held))
+    unseen = sorted(set(labels.unique().drop_nulls()) - set(trained) - set(held))
     rare = [f"{name} ({count})" for name, count in sorted(trained.items()) if count < _RARE]
     notes = [f"Too rare to learn, with their training rows: {', '.join(rare)}."] if rare else []
     if unseen:

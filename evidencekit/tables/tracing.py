@@ -7,17 +7,16 @@ import polars as pl
 
 from evidencekit.cases import Source
 from evidencekit.tables.benign import Benign
-from evidencekit.tables.derive import Feature, arrival_order, history_order
+from evidencekit.tables.derive import Feature, arrival_order
 from evidencekit.tables.rows import Rows
 
 
 class Tracer:
     def __init__(self, rows: Rows, benign: Benign) -> None:
         self._rows, self._benign, self._assets = rows, benign, rows.assets()
-        order = history_order(rows)
-        streams = order["stream"].to_numpy()
-        self._place, self._starts = order["index"].arg_sort().to_numpy(), np.searchsorted(streams, streams)
-        self._numbers = rows.about["row"].to_numpy()[order["index"].to_numpy()]
+        streams = rows.streams
+        self._place, self._starts = streams.place, np.searchsorted(streams.stream, streams.stream)
+        self._numbers = rows.about["row"].to_numpy()[streams.index]
 
     @cached_property
     def _arrivals(self) -> pl.DataFrame:

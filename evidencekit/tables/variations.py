@@ -36,8 +36,8 @@ def vary(encoder: Encoder, patterns: np.ndarray, counts: np.ndarray, seed: int) 
     answers = imitate(patterns, counts, asked, [item.levels is not None for item in encoder.items], seed)
     # Patterns read the same once the token budget has shed the items in which they differ.
     alike: dict[Statements, list[int]] = {}
-    for at, pattern in enumerate(asked):
-        alike.setdefault(encoder.statements(pattern), []).append(at)
+    for at, said in enumerate(encoder.prompts(asked)):
+        alike.setdefault(said, []).append(at)
     return {said: Variation(answers[at].mean(axis=0).tolist(), int(draws[at].sum())) for said, at in alike.items()}
 
 

@@ -14,14 +14,15 @@ from evidencekit.cases import Answer, Case, Verdict
 from evidencekit.errors import InputError
 from evidencekit.runs import SPEC, RunFolder, file_hash, write_json
 from evidencekit.tables.benign import fit_benign
+from evidencekit.tables.casting import load_rows
 from evidencekit.tables.cells import read_all
-from evidencekit.tables.derive import arrival_order, derive
+from evidencekit.tables.derive import derive
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.familiar import fit_familiar
 from evidencekit.tables.infer import infer_columns, infer_counters
 from evidencekit.tables.items import fit_item
 from evidencekit.tables.novelty import Axis, Cloud, Tail, fit_axes, points
-from evidencekit.tables.rows import load_rows
+from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec
 from evidencekit.workflows.arguments import PathLike
 from evidencekit.workflows.opened import Opened
@@ -74,7 +75,7 @@ def _learn(files: Sequence[Path], given: Spec, seed: int) -> Learnt:
     axes = fit_axes(rows, every, spec, benign)
     if not axes:
         raise InputError("The baseline has only times and identifiers; add columns of measurements.")
-    derived = derive(rows, [axis.feature for axis in axes], benign)
+    derived = list(derive(rows, [axis.feature for axis in axes], benign))
     items = [fit_item(axis.feature, values, every, [], spec) for axis, values in zip(axes, derived, strict=True)]
     numbers = {values.name: values.drop_nulls().to_numpy() for values in derived if values.dtype.is_numeric()}
     left_out = [name for name in unused if spec.leaves_out(name)]
@@ -82,7 +83,7 @@ def _learn(files: Sequence[Path], given: Spec, seed: int) -> Learnt:
         spec.model_dump(exclude_defaults=True),
         Encoder(items, [], benign, fit_familiar(rows, every, spec), token_budget=0),
         axes,
-        _cloud(points(axes, derived, arrival_order(rows)["index"].to_numpy()), seed),
+        _cloud(points(axes, derived, len(rows))[rows.arrival], seed),
         len(rows),
         inferred.notes + [f"Left out as clocks, identifiers or labels: {', '.join(left_out)}."] * bool(left_out),
         {name: (Tail.of(values), Tail.of(-values)) for name, values in numbers.items()},
@@ -112,24 +113,22 @@ class Baseline(Opened):
     def _points(self, encoded: Encoded, index: np.ndarray, rate: float) -> np.ndarray:
         """A reading that is news on its own is moved out past the threshold, or many columns' noise could drown it."""
         axes, cloud = self.learnt.axes, self.learnt.cloud
-        placed = points(axes, encoded.values, index)
-        news = np.column_stack(
-            [self._news(*pair, encoded, index, rate) for pair in zip(axes, encoded.values, strict=True)]
-        )
+        values, rows = encoded.values.take(index), encoded.rows.take(index)
+        placed = points(axes, values.values(), len(index))
+        news = np.column_stack([self._news(axis, values[axis.feature.id], rows, rate) for axis in axes])
         past = np.maximum(np.abs(placed), np.abs(cloud.centres).max(axis=0)) + cloud.threshold(rate) + 1
         return np.where(news, np.copysign(past, placed), placed)
 
-    def _news(self, axis: Axis, values: pl.Series, encoded: Encoded, index: np.ndarray, rate: float) -> np.ndarray:
+    def _news(self, axis: Axis, own: pl.Series, rows: Rows, rate: float) -> np.ndarray:
         """A number far outside the baseline's range, a level that it lacks, or a blank where it has none."""
-        own, column = values[index], axis.feature.columns[0]
-        news = np.zeros(len(index), bool)
+        column, news = axis.feature.columns[0], np.zeros(len(own), bool)
         if tails := self.learnt.tails.get(axis.feature.id):
             high, low = (tail.beyond(rate / len(self.learnt.axes)) + 2 * tail.decay for tail in tails)
-            news |= ~own.is_between(-low, high).fill_null(True).to_numpy()
+            news |= (own.to_numpy() < -low) | (own.to_numpy() > high)
         elif axis.rarity:
             news |= ~own.is_in(list(axis.rarity)).fill_null(True).to_numpy()
         if column in self.encoder.familiar.never_blank:
-            news |= encoded.rows.values[column][index].is_null().to_numpy()
+            news |= rows.values[column].is_null().to_numpy()
         return news
 
     def verdicts(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> list[Verdict]:

@@ -1,12 +1,12 @@
 """`build`: tables in, an evidence-QA dataset and its fitted encoder out."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from evidencekit.cases import Decision
 from evidencekit.errors import InputError
@@ -17,6 +17,7 @@ from evidencekit.qa_builders.prepare import prepare
 from evidencekit.qa_builders.summary import Summary, summarise
 from evidencekit.readers import find_files
 from evidencekit.runs import SPEC, RunFolder, file_hash, write_json
+from evidencekit.tables.benign import fit_benign
 from evidencekit.tables.encoder import Encoded, Encoder, fit_encoder
 from evidencekit.tables.novelty import fit_novelty
 from evidencekit.tables.rows import Rows
@@ -38,17 +39,10 @@ class Built:
     summary: Summary
 
 
-def stored_frame(path: Path) -> pl.DataFrame:
-    try:
-        return pl.read_parquet(path, glob=False)
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"{path} is missing or damaged; restore it, or start a new run.") from error
-
-
 def stored_rows(folder: RunFolder, encoder: Encoder) -> tuple[Encoded, np.ndarray]:
     """The rows that a run was built from, and the split of each."""
-    frame = stored_frame(folder.path / "rows.parquet")
-    return encoder.encode(Rows.from_frame(frame.drop("side"))), frame["side"].to_numpy()
+    rows, side = Rows.load(folder.path / "rows.parquet")
+    return encoder.encode(rows), side
 
 
 def build(
@@ -88,15 +82,20 @@ def build(
             )
         check()
         log.info("Choosing evidence on %s training rows", f"{trained:,}")
-        encoder = fit_encoder(prepared.rows, side == TRAIN, prepared.split.units, prepared.spec, seed)
-        encoded, decision = encoder.encode(prepared.rows), class_decision(prepared)
-        summary = summarise(prepared, encoder, encoded, chance_auc(encoder, encoded, side, decision, seed))
-        write_dataset(scratch / "dataset", dataset_lines(decision, encoder, encoded, side, prepared.spec.answer))
+        rows, train, decision = prepared.rows, side == TRAIN, class_decision(prepared)
+        usual = fit_benign(rows, train & rows.labelled(prepared.spec.of_kind("benign")), prepared.spec)
+        with ThreadPoolExecutor(1) as beside:
+            saved = beside.submit(rows.save, scratch / "rows.parquet", side)
+            novelty = beside.submit(fit_novelty, rows, train, side == VALIDATION, prepared.spec, usual, seed)
+            encoder = fit_encoder(rows, train, prepared.split.units, prepared.spec, usual, seed)
+            encoded = encoder.encode(rows)
+            summary = summarise(prepared, encoder, encoded, chance_auc(encoder, encoded, side, decision, seed))
+            lines = dataset_lines(decision, encoder, encoded, side, prepared.spec.answer)
+            write_dataset(scratch / "dataset", lines)
+            saved.result()
         (scratch / SPEC).write_text(prepared.spec.to_toml(), encoding="utf-8")
-        prepared.rows.to_frame().with_columns(side=pl.Series(side)).write_parquet(scratch / "rows.parquet")
         write_json(scratch / "encoder.json", encoder)
-        novelty = fit_novelty(prepared.rows, side == TRAIN, side == VALIDATION, prepared.spec, encoder.benign, seed)
-        write_json(scratch / "novelty.json", novelty)
+        write_json(scratch / "novelty.json", novelty.result())
         write_json(
             scratch / "build.json", Built(prepared.spec.model_dump(exclude_defaults=True), decision, seed, summary)
         )

@@ -51,7 +51,7 @@ class Decider(ABC):
     def judge(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> tuple[np.ndarray, np.ndarray]:
         """The same for the rows at `index`."""
         patterns, which = np.unique(encoded.pattern[index], return_inverse=True)
-        probabilities, answers = self.answer([self.encoder.statements(encoded.patterns[at]) for at in patterns], budget)
+        probabilities, answers = self.answer(self.encoder.prompts(encoded.patterns[patterns]), budget)
         return probabilities[which], answers[which]
 
     def sample(self, encoded: Encoded, index: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

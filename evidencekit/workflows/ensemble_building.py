@@ -68,7 +68,7 @@ def build_ensemble(
         unused = unused_columns(tables[0], layout)
         layout = replace(layout, measurements=()) if SIGNAL in without else layout
         rows, intrusions = read_outputs(tables, layout, labelled=True), intrusions_among(layout.classes, benign)
-        held = sum(table.cells.height for table in read_all(tests, Spec())) if tests else 0
+        held = sum(table.height for table in read_all(tests, Spec())) if tests else 0
         split = split_outputs(rows, np.arange(len(rows)) >= len(rows) - held, seed)
         entries, notes = [], [f"Not evidence, so not read: {', '.join(unused[:20])}."] * bool(unused)
         if FINGERPRINTS not in without and fingerprints is not None:

@@ -24,10 +24,9 @@ from evidencekit.runs import RunFolder
 from evidencekit.tables.cells import read_all
 from evidencekit.tables.encoder import Encoded
 from evidencekit.tables.familiar import Familiar, fit_familiar
-from evidencekit.tables.rows import Rows
+from evidencekit.tables.rows import Rows, stored_frame
 from evidencekit.tables.spec import Column, Spec
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_range
-from evidencekit.workflows.building import stored_frame
 
 FALSE_ALARMS = 0.015
 """Tuning sees far more attacks than a grid does, so the likeliest answer alone would raise too many alarms."""

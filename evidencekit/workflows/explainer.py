@@ -78,7 +78,7 @@ def _prompts(decider: Decider, side: int, most: int) -> tuple[np.ndarray, np.nda
 
 
 def _judged(decider: Decider, patterns: np.ndarray, cases: np.ndarray) -> Judged:
-    answers = decider.answer([decider.encoder.statements(pattern) for pattern in patterns])[1]
+    answers = decider.answer(decider.encoder.prompts(patterns))[1]
     return Judged(patterns, np.array(decider.decision.labels)[answers], cases)
 
 

@@ -10,9 +10,9 @@ from evidencekit.llm.calibration import check_budget
 from evidencekit.progress import log
 from evidencekit.readers import Table
 from evidencekit.runs import RunFolder
+from evidencekit.tables.casting import load_rows
 from evidencekit.tables.cells import read_all
 from evidencekit.tables.encoder import Encoded, Encoder
-from evidencekit.tables.rows import load_rows
 from evidencekit.tables.spec import Spec
 from evidencekit.workflows.arguments import Paths, as_paths
 

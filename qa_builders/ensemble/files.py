@@ -33,7 +33,7 @@ class Layout:
 def _by_prefix(table: Table) -> dict[str, tuple[str, _Columns]]:
     """Every way to part each column's name in two: at its first colon, or else at any separator."""
     found: dict[str, tuple[str, _Columns]] = {}
-    for name in table.cells.columns:
+    for name in table.cells:
         for cut in [*re.finditer(r"\s*:\s*", name)][:1] or re.finditer(r"(?<=[^._/ -])[._/ -]", name):
             prefix, end = name[: cut.start()], re.sub(r"^(-?\d+)\.0+$", r"\1", name[cut.end() :].strip())
             columns = found.setdefault(fold(prefix), (prefix, {}))[1]
@@ -80,7 +80,7 @@ def unused_columns(table: Table, layout: Layout) -> list[str]:
     used = {find_column(table, layout.names.get(name, name)) for name in (*ABOUT, "distortion")}
     for prefix, ends in {**dict.fromkeys(layout.members, layout.classes), SIGNAL: layout.measurements}.items():
         used |= {column[1] for end, column in found.get(fold(prefix), ("", {}))[1].items() if end in map(fold, ends)}
-    return [name for name in table.cells.columns if name not in used]
+    return [name for name in table.cells if name not in used]
 
 
 def read_outputs(tables: Sequence[Table], layout: Layout, *, labelled: bool) -> Outputs:

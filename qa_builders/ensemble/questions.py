@@ -137,8 +137,17 @@ def fit_question(
     weighed = name != MEMBER and any(fact.modality == WEIGHING for fact in columns)
     if len(set(answers)) > 1 and not weighed:
         varying = [fact for fact in columns if fact.values.n_unique() > 1 and fact.modality != WEIGHING]
-        values, most = [fact.values for fact in varying], _MOST_CHOSEN[name]
-        found = select(values, range(len(values)), [False] * len(values), answers, units, False, most, seed)
+        size, most = len(varying), _MOST_CHOSEN[name]
+        found = select(
+            lambda sample: (fact.values[sample] for fact in varying),
+            range(size),
+            [False] * size,
+            answers,
+            units,
+            False,
+            most,
+            seed,
+        )
         chosen |= {varying[at].key: sorted({*cuts, *chosen.get(varying[at].key, ())}) for at, cuts in found.items()}
     spec, facts_by_key = Spec(columns={fact.key: _described(fact) for fact in columns}), {f.key: f for f in columns}
 

@@ -1,7 +1,7 @@
 """What a build over an ensemble writes, and tells its user."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -63,14 +63,12 @@ def _answer(decision: Decision, label: str) -> Answer:
     return next((answer for answer in decision.answers if answer.label == label), Answer(label, "anomaly", NONE))
 
 
-def lines_of(outputs: Outputs, side: np.ndarray, fitted: Fitted) -> pl.DataFrame:
+def lines_of(outputs: Outputs, side: np.ndarray, fitted: Fitted) -> Iterator[pl.DataFrame]:
     """The dataset: a line for each signal and decision."""
-    parts = []
     for name, question in fitted.questions.items():
         decision, encoded = question.decision, question.encode(outputs, fitted.facts, fitted.answers[name])
-        lines = dataset_lines(decision, question.encoder, encoded, side, partial(_answer, decision))
-        parts.append(lines.with_columns(decision=pl.lit(name)))
-    return pl.concat(parts)
+        for lines in dataset_lines(decision, question.encoder, encoded, side, partial(_answer, decision)):
+            yield lines.with_columns(decision=pl.lit(name))
 
 
 def summarise(

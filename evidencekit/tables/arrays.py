@@ -1,0 +1,61 @@
+"""Whole-column operations that stay quick and small on millions of rows."""
+
+import numpy as np
+import polars as pl
+
+MOST_FITTED = 200_000
+"""Medians, quantiles and the like are taken from about this many rows."""
+_FEWEST_OF_A_KIND = 500
+_BLOCK = 2**15
+
+
+def coded(names: pl.Series) -> tuple[pl.Series, np.ndarray]:
+    """The distinct names in order, and each row's position among them. A blank is -1."""
+    names = names.alias("name")
+    if len(names) and not varies(names) and names[0] is not None:
+        return names.head(1), np.zeros(len(names), np.int32)
+    distinct = names.unique().drop_nulls().sort()
+    numbers = pl.int_range(len(distinct), dtype=pl.Int32, eager=True)
+    return distinct, names.replace_strict(distinct, numbers, default=-1, return_dtype=pl.Int32).to_numpy()
+
+
+def varies(values: pl.Series) -> bool:
+    """A blank counts as a value."""
+    return any(some.ne_missing(values.head(1)).any() for some in (values.head(1000), values[1000:]) if len(some))
+
+
+def thinned(marked: np.ndarray, kinds: np.ndarray | None = None, most: int | None = None) -> np.ndarray:
+    """The positions of the marked rows, or of a random `most` of them in which rare `kinds` keep their rows."""
+    index, most = np.flatnonzero(marked), most or MOST_FITTED
+    if len(index) <= most:
+        return index
+    chance = np.full(1, most / len(index))
+    if kinds is not None:
+        sizes = np.bincount(kinds[index])
+        fewest = min(_FEWEST_OF_A_KIND, max(30, most // np.count_nonzero(sizes)))
+        chance = np.maximum(chance, fewest / np.maximum(sizes, 1))[kinds[index]]
+    return index[np.random.default_rng(0).random(len(index)) < chance]
+
+
+def distinct_rows(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Of columns of small whole numbers: the first row of each distinct kind, in sorted order, and each row's kind."""
+    key, size = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        levels = int(column.max(initial=0)) + 1
+        if size * levels >= 2**62:
+            key, size = _ranks(key), len(key)
+        key *= levels
+        key += column
+        size *= levels
+    kind = _ranks(key)
+    first = np.empty(kind.max(initial=-1) + 1, np.int64)
+    first[kind[::-1]] = np.arange(len(kind))[::-1]
+    return first, kind
+
+
+def _ranks(key: np.ndarray) -> np.ndarray:
+    return pl.Series(key).rank("dense").to_numpy().astype(np.int64) - 1
+
+
+def in_blocks(array: np.ndarray) -> list[np.ndarray]:
+    return np.split(array, range(_BLOCK, len(array), _BLOCK))
