@@ -2,7 +2,7 @@ PYTHON ?= python3
 READY := .venv/.ready
 WHOLE := .venv/.whole
 
-.PHONY: install demo test lint ensemble
+.PHONY: install demo test lint ensemble servers
 
 install: $(WHOLE)
 
@@ -24,6 +24,12 @@ demo: $(READY)
 ensemble: $(WHOLE)
 	.venv/bin/evidencekit pq train --out runs/ensemble
 	cp -R runs/ensemble/ensemble.json runs/ensemble/fingerprints.json runs/ensemble/members classifiers/power_quality/shipped
+
+# llama.cpp and Ollama, for the tests that need them. In one prefix, Ollama would load the other's libraries and crash.
+servers: $(READY)
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/llama.cpp --channel conda-forge llama.cpp
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/ollama --channel conda-forge 'ollama=*=cpu*'
+	ln -sf ../llama.cpp/bin/llama-server ../llama.cpp/bin/llama-quantize ../ollama/bin/ollama .venv/bin/
 
 test: $(WHOLE)
 	.venv/bin/python -m pytest

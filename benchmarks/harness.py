@@ -2,15 +2,38 @@
 
 import argparse
 import csv
+import os
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
 ROOT = Path(__file__).resolve().parents[1]
 SPECS = ROOT / "examples/specs"
+COMMAND = Path(sys.executable).with_name("evidencekit")
+
+
+@dataclass(frozen=True)
+class Finished:
+    output: str
+    seconds: float
+    gigabytes: float
+
+
+def measure(*words: object) -> Finished:
+    with TemporaryFile("w+") as output, TemporaryFile("w+") as messages:
+        start = time.perf_counter()
+        process = subprocess.Popen([str(word) for word in words], stdout=output, stderr=messages)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - start, status
+        output.seek(0)
+        messages.seek(0)
+        if status:
+            sys.exit(f"{words[0]} {words[1]} failed:\n{messages.read()}")
+        return Finished(output.read(), seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
 
 
 @dataclass(frozen=True)

@@ -6,40 +6,12 @@ DIR/ids holds the public data sets that docs/benchmarks.md lists. Run it on an i
 """
 
 import json
-import os
 import shutil
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean, median
-from tempfile import TemporaryFile
 
-from harness import ROOT, SPECS, Figure, main, substation_folds
-
-COMMAND = Path(sys.executable).with_name("evidencekit")
-
-
-@dataclass(frozen=True)
-class Finished:
-    output: str
-    seconds: float
-    gigabytes: float
-
-
-def measure(*words: object) -> Finished:
-    with TemporaryFile("w+") as output, TemporaryFile("w+") as messages:
-        start = time.perf_counter()
-        process = subprocess.Popen([str(word) for word in words], stdout=output, stderr=messages)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - start, status
-        output.seek(0)
-        messages.seek(0)
-        if status:
-            sys.exit(f"{words[0]} {words[1]} failed:\n{messages.read()}")
-        return Finished(output.read(), seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
+from harness import COMMAND, ROOT, SPECS, Figure, Finished, main, measure, substation_folds
 
 
 def evaluation(run: Path, *options: str) -> tuple[dict, dict]:

@@ -4,29 +4,37 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from evidencekit.errors import InputError
+from evidencekit.llm.processes import share_work
 
 if TYPE_CHECKING:
+    from evidencekit.workflows.answerer import Answerer, build_questions
     from evidencekit.workflows.building import build
-    from evidencekit.workflows.detector import Detector, predict
+    from evidencekit.workflows.detector import Detector
     from evidencekit.workflows.ensemble_building import build_ensemble
     from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
     from evidencekit.workflows.evaluation import evaluate
     from evidencekit.workflows.explanation import explain
+    from evidencekit.workflows.exporting import export
     from evidencekit.workflows.job import demo, find_anomalies, run
     from evidencekit.workflows.pq_classification import pq_classify
     from evidencekit.workflows.pq_outputs import pq_outputs
     from evidencekit.workflows.pq_training import pq_attack, pq_generate, pq_train
+    from evidencekit.workflows.prediction import predict
     from evidencekit.workflows.tuning import tune
+    from evidencekit.workflows.watching import watch
 
 __all__ = [
+    "Answerer",
     "Detector",
     "EnsembleReasoner",
     "InputError",
     "build",
     "build_ensemble",
+    "build_questions",
     "demo",
     "evaluate",
     "explain",
+    "export",
     "find_anomalies",
     "pq_attack",
     "pq_classify",
@@ -35,26 +43,32 @@ __all__ = [
     "pq_train",
     "predict",
     "run",
+    "share_work",
     "tune",
+    "watch",
 ]
 
 _WORKFLOWS = {
+    "Answerer": "answerer",
     "Detector": "detector",
     "EnsembleReasoner": "ensemble_reasoner",
     "build": "building",
     "build_ensemble": "ensemble_building",
+    "build_questions": "answerer",
     "demo": "job",
     "evaluate": "evaluation",
     "explain": "explanation",
+    "export": "exporting",
     "find_anomalies": "job",
     "pq_attack": "pq_training",
     "pq_classify": "pq_classification",
     "pq_generate": "pq_training",
     "pq_outputs": "pq_outputs",
     "pq_train": "pq_training",
-    "predict": "detector",
+    "predict": "prediction",
     "run": "job",
     "tune": "tuning",
+    "watch": "watching",
 }
 
 

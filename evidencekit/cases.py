@@ -88,6 +88,16 @@ class Decision:
         return [answer.kind == "attack" for answer in self.answers]
 
 
+OPEN = Decision("answer", "", ())
+"""A plain question has no list of allowed answers."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    question: str
+    answer: str
+
+
 @dataclass(frozen=True)
 class Case:
     """One row's evidence. `ablations[i]` is what the prompt says once item `i` has its benign value."""

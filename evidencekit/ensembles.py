@@ -107,3 +107,12 @@ class Outputs:
         }
         columns |= {f"{SIGNAL}:{name}": values for name, values in self.measurements.items()}
         return self.about.hstack(pl.DataFrame(columns))
+
+    @classmethod
+    def from_frame(
+        cls, frame: pl.DataFrame, members: tuple[str, ...], classes: tuple[str, ...], measurements: Sequence[str]
+    ) -> Outputs:
+        said = [[frame[f"{member}:{name}"].to_numpy() for name in classes] for member in members]
+        measured = {name: frame[f"{SIGNAL}:{name}"].to_numpy() for name in measurements}
+        about = frame.select(name for name in frame.columns if ":" not in name)
+        return cls(members, classes, np.array(said).transpose(0, 2, 1), measured, about)

@@ -1,5 +1,7 @@
 """How good a set of verdicts is. The model and its baselines are scored by the same function on the same cases."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -49,6 +51,35 @@ class Scores:
     per_class: dict[str, ClassScores]
     confusion: dict[str, dict[str, int]]
     """Cases by true class, then by verdict."""
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Means over written answers. The interval holds 95% of a bootstrap over them."""
+
+    token_f1: float
+    token_f1_interval: tuple[float, float]
+    rouge_l: float
+
+
+def overlap(answers: Sequence[str], references: Sequence[str]) -> Overlap:
+    """F1 of the words that an answer shares with its reference: in any order, and in their longest common sequence.
+
+    >>> found = overlap(["The relay tripped."], ["tripped: the RELAY of bay 2"])
+    >>> round(found.token_f1, 2), round(found.rouge_l, 2)
+    (0.67, 0.44)
+    """
+    f1s = []
+    for texts in zip(answers, references, strict=True):
+        said, wanted = (re.findall(r"\w+", text.lower()) for text in texts)
+        common, longest = (Counter(said) & Counter(wanted)).total(), np.zeros(len(wanted) + 1, int)
+        for same in np.array(said, str)[:, None] == np.array(wanted, str):
+            longest[1:] = np.maximum.accumulate(np.maximum(longest[1:], longest[:-1] + same))
+        f1s.append(2 * np.array([common, longest[-1]]) / max(1, len(said) + len(wanted)))
+    tokens, sequences = np.transpose(f1s)
+    means = np.random.default_rng(0).choice(tokens, (_RESAMPLES, len(tokens))).mean(axis=1)
+    low, high = np.quantile(means, [0.025, 0.975]).tolist()
+    return Overlap(float(tokens.mean()), (low, high), float(sequences.mean()))
 
 
 def macro_f1(confusion: np.ndarray) -> np.ndarray:

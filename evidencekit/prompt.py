@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from evidencekit.cases import CODES, Answer, Decision, Statements
 if TYPE_CHECKING:
     import polars as pl
 
+_EVIDENCE = "Evidence:"
 _NOT_PLAIN = re.compile(r"[^\w .\-/+%°#]+")
 _TOKEN = re.compile(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,2}|\d{1,3}|<=|\S")
 
@@ -37,10 +39,10 @@ def estimate_tokens(statement: str) -> int:
     return len(_TOKEN.findall(statement)) + 1
 
 
-def render(decision: Decision, statements: Statements) -> Prompt:
+def render(decision: Decision, statements: Statements, notes: Sequence[str] = ()) -> Prompt:
     """The question comes first: it is the same for every case, so the model reads it once for a whole batch."""
     options = ", ".join(f"{code} {plain(label)}" for code, label in zip(CODES, decision.labels, strict=False))
-    text = f"{decision.question} Answer {options}.\nEvidence:"
+    text = "\n".join([f"{decision.question} Answer {options}.", *notes, _EVIDENCE])
     spans = []
     for index, statement in enumerate(statements):
         text += "; " if index else " "
@@ -53,6 +55,15 @@ def render_all(decision: Decision, statements: pl.Series) -> pl.Series:
     """The text of `render` for each list of statements in a column."""
     before, between, after = render(decision, ("\0", "\0")).text.split("\0")
     return before + statements.list.join(between) + after
+
+
+def solved_case(statements: Statements, code: str) -> str:
+    """A note that shows a model another case, and its answer."""
+    return f"{_EVIDENCE} {'; '.join(statements)}\n{code}"
+
+
+def render_question(question: str, notes: Sequence[str] = ()) -> str:
+    return "\n\n".join([*notes, f"Question: {question}\nAnswer:"])
 
 
 def report_opening(decision: Decision, answer: Answer) -> str:

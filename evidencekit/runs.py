@@ -19,6 +19,9 @@ from evidencekit.progress import log
 
 FORMAT = 1
 MANIFEST, REPORT, SPEC = "manifest.json", "report.html", "spec.toml"
+PAIRS, EXPORT, EXPORTED = "pairs", "export", "export.json"
+NO_EVIDENCE = "{} answers plain questions and has no evidence; use `predict` or `evaluate`."
+NO_ALARMS = "{} answers plain questions and raises no alarms; leave out --false-alarm-rate."
 _LIBRARIES = ("evidencekit", "numpy", "peft", "polars", "scikit-learn", "torch", "transformers", "trl")
 T = TypeVar("T")
 
@@ -32,8 +35,8 @@ class Stage:
     libraries: tuple[str, ...] = _LIBRARIES
 
 
-_FIRST = {"build", "baseline", "ensemble", "cases"}
-"""A run starts from one of these: from labels, from normal rows alone, from signals, or from an ensemble's outputs."""
+_FIRST = {"build", "baseline", "ensemble", "cases", PAIRS}
+"""A run starts from labels, normal rows alone, signals, an ensemble's outputs, or plain questions and answers."""
 _OF_SIGNALS = ("evidencekit", "keras", "numpy")
 _FROM_THE_MODEL = ("evaluate", "heads", "explainer")
 STAGES = {
@@ -48,6 +51,7 @@ STAGES = {
         ("tune", "decisions", "evaluate"),
         precious=True,
     ),
+    PAIRS: Stage(("dataset", "pairs.json"), ("tune",), precious=True),
     "decisions": Stage(("decisions",), ("evaluate",)),
     "tune": Stage(("adapter", "tuning.json"), ("calibrate", "decisions", *_FROM_THE_MODEL), precious=True),
     "calibrate": Stage(("calibration.json",), _FROM_THE_MODEL),
@@ -110,7 +114,12 @@ class RunFolder:
     def files(self) -> set[Path]:
         """Where a run keeps its own files."""
         names = [MANIFEST, REPORT, *(file for stage in STAGES.values() for file in stage.files)]
-        return {self.path.resolve() / name for name in names}
+        exports = self.path.resolve().glob(f"{EXPORT}/*/{EXPORTED}")
+        return {self.path.resolve() / name for name in names} | {file.parent for file in exports}
+
+    def origin(self) -> dict[str, Any]:
+        """The inputs that the run started from."""
+        return {name: made["inputs"] for name, made in self.stages().items() if name in _FIRST}
 
     def setting(self, name: str, kind: type[T]) -> T | None:
         stored = self._manifest()["settings"].get(name)
@@ -136,11 +145,16 @@ class RunFolder:
             raise InputError(f"{self.path} holds a power-quality ensemble; use it with the `evidencekit pq` commands.")
         if "cases" in stages:
             raise InputError(f"{self.path} reasons over an ensemble's outputs; open it with EnsembleReasoner.")
+        if PAIRS in stages:
+            raise InputError(NO_EVIDENCE.format(self.path))
         if "build" not in stages:
             raise InputError(
                 f"{self.path} is not a run folder; make one with `evidencekit run` or `evidencekit build`."
             )
-        if stage not in stages:
+        self.require_tuned(stage)
+
+    def require_tuned(self, stage: str) -> None:
+        if stage not in self.stages():
             raise InputError(f"{self.path} has no tuned model yet; run `evidencekit tune {self.path}` first.")
 
     def ensure(self, name: str, inputs: dict[str, Any], make: Callable[[Path], None], overwrite: bool = False) -> None:

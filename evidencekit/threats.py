@@ -103,6 +103,10 @@ class EnsembleVerdict:
         return self.decisions[CLASS].id
 
     @property
+    def row(self) -> int:
+        return self.decisions[CLASS].row
+
+    @property
     def label(self) -> str:
         return self.decisions[CLASS].label
 

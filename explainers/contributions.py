@@ -9,8 +9,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from evidencekit.cases import Statements
-from evidencekit.llm.models import cpu_has_bfloat16
 from evidencekit.llm.packing import Pack, answer_logits, batches, pack
+from evidencekit.llm.precision import cpu_has_bfloat16
 from evidencekit.llm.scoring import Reasoner
 from evidencekit.llm.tokens import Tokens
 

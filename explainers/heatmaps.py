@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from evidencekit.cases import Case
-from evidencekit.llm.packing import Ids, Pack, batches, forward, pack
+from evidencekit.llm.packing import Pack, batches, forward, pack
 from evidencekit.llm.scoring import Reasoner
+from evidencekit.llm.tokens import Ids
 from evidencekit.progress import progress_bar
 
 from .alignment import Heatmap, evidence_heatmap

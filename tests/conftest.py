@@ -1,5 +1,6 @@
 """Tiny random models of real architectures, a small labelled log, and one tuned run that many tests read."""
 
+import shutil
 import sys
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 import tokenizers
 import transformers
 from made_up_ensemble import ENSEMBLE_WORDS, make_outputs
+from servers import ollama
 
 import evidencekit
 from evidencekit.cli import main
@@ -42,6 +44,8 @@ def tiny_tokenizer(architecture, words=WORDS):
     else:
         core.pre_tokenizer, core.decoder = splitters.ByteLevel(add_prefix_space=False), tokenizers.decoders.ByteLevel()
         alphabet, reserved = splitters.ByteLevel.alphabet(), []
+    if architecture == "qwen3":
+        core.pre_tokenizer = transformers.Qwen2Tokenizer().backend_tokenizer.pre_tokenizer
     settings = {"special_tokens": SPECIAL + reserved, "initial_alphabet": alphabet, "show_progress": False}
     core.train_from_iterator([words], tokenizers.trainers.BpeTrainer(vocab_size=600, **settings))
     if architecture in ("llama", "gemma3_text"):
@@ -63,8 +67,7 @@ def tiny_model(tmp_path_factory):
             vocab_size=len(tokenizer),
             bos_token_id=0,
             eos_token_id=1,
-            initializer_range=0.1,
-            **sizes | changes,
+            **sizes | {"initializer_range": 0.1} | changes,
         )
         folder = tmp_path_factory.mktemp(architecture)
         transformers.set_seed(0)
@@ -152,3 +155,11 @@ def reasoner_run(tmp_path_factory, outputs_file, small_reasoner):
     evidencekit.build_ensemble(outputs_file, run, preset=small_reasoner)
     evidencekit.tune(run)
     return evidencekit.EnsembleReasoner(run)
+
+
+@pytest.fixture(scope="module")
+def ollama_url(tmp_path_factory):
+    if not shutil.which("ollama"):
+        pytest.skip("Ollama is not on PATH")
+    with ollama(tmp_path_factory.mktemp("ollama")) as url:
+        yield url

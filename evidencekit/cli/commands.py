@@ -8,8 +8,34 @@ from typing import Annotated
 import typer
 
 import evidencekit
-from evidencekit.cli import ensembles, pq, printing
-from evidencekit.presets import DEMO_EPISODES
+from evidencekit.cli import deployment, ensembles, pq, printing
+from evidencekit.cli.options import (
+    PRESETS,
+    Benign,
+    Budget,
+    Data,
+    Group,
+    Json,
+    Label,
+    MaybeData,
+    Model,
+    Moved,
+    Out,
+    Overwrite,
+    Qlora,
+    Run,
+    Seed,
+    Server,
+    Spec,
+    Steps,
+    Temperature,
+    Test,
+    Timeout,
+    Topology,
+    Window,
+    ZeroShot,
+)
+from evidencekit.presets import DEMO_EPISODES, EMBEDDER, TIMEOUT_S
 
 app = typer.Typer(
     help="Explained intrusion verdicts for power grids, from your own tables and a local LLM.",
@@ -19,40 +45,13 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[list[Path], typer.Argument(help="Table files, or folders of them.")]
-MaybeData = Annotated[list[Path] | None, typer.Argument(help="Table files or folders; without any, the run's own.")]
-Run = Annotated[Path, typer.Argument(help="The run folder.")]
-Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write.")]
-Label = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that holds the labels.")]
-Spec = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML spec, in place of --label.")]
-Benign = Annotated[list[str] | None, typer.Option(metavar="VALUE", help="A label that means benign. Repeatable.")]
-Group = Annotated[str | None, typer.Option(metavar="COLUMN", help="Rows that share its value stay in one split.")]
-Test = Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A file or folder to test on. Repeatable.")]
-Seed = Annotated[int, typer.Option(min=0, help="Seeds the split, the choice of evidence and the tuning.")]
-_PRESETS = typer.Option(metavar="NAME", help="cpu, quick or gpu.")
-Model = Annotated[str | None, typer.Option(metavar="NAME", help="A causal language model, by hub name or folder.")]
-Moved = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Where the run's base model is now, or a server's model.")
-]
-Steps = Annotated[int | None, typer.Option(metavar="N", help="The most tuning steps, in place of the preset's.")]
-Budget = Annotated[
-    float | None, typer.Option(metavar="SHARE", help="The most false alarms to allow on validation, such as 0.01.")
-]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what the run folder holds.")]
-Topology = Annotated[Path | None, typer.Option(metavar="FILE", help="A JSON map of the assets and their links.")]
-ZeroShot = Annotated[
-    str | None, typer.Option(metavar="URL", help="Ask an OpenAI-compatible server about an ensemble, with no tuning.")
-]
-Temperature = Annotated[float, typer.Option(metavar="T", help="Of that server's five runs.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
 
 @app.command()
 def demo(
     out: Out,
     seed: Seed = 0,
     episodes: Annotated[int, typer.Option(metavar="N", help="Episodes to simulate.")] = DEMO_EPISODES,
-    preset: Annotated[str, _PRESETS] = "quick",
+    preset: Annotated[str, PRESETS] = "quick",
     model: Model = None,
     steps: Steps = None,
     overwrite: Overwrite = False,
@@ -78,9 +77,10 @@ def run(
     group: Group = None,
     test: Test = None,
     seed: Seed = 0,
-    preset: Annotated[str, _PRESETS] = "cpu",
+    preset: Annotated[str, PRESETS] = "cpu",
     model: Model = None,
     steps: Steps = None,
+    qlora: Qlora = None,
     false_alarm_rate: Budget = None,
     topology: Topology = None,
     overwrite: Overwrite = False,
@@ -93,6 +93,7 @@ def run(
             "test": test,
             "model": model,
             "steps": steps,
+            "qlora": qlora,
             "preset": preset != "cpu",
         }
         if given := [name for name, value in tuning.items() if value]:
@@ -122,6 +123,7 @@ def run(
         preset=preset,
         model=model,
         steps=steps,
+        qlora=qlora,
         false_alarm_rate=false_alarm_rate,
         topology=topology,
         overwrite=overwrite,
@@ -140,19 +142,41 @@ def build(
     without: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Leave out fingerprints, signal or weighing. Repeatable.")
     ] = None,
+    question: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Plain questions, in place of evidence.")
+    ] = None,
+    answer: Annotated[str | None, typer.Option(metavar="COLUMN", help="Their answers.")] = None,
     label: Label = None,
     spec: Spec = None,
     benign: Benign = None,
     group: Group = None,
     test: Test = None,
     seed: Seed = 0,
-    preset: Annotated[str, _PRESETS] = "cpu",
+    preset: Annotated[str, PRESETS] = "cpu",
     model: Model = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Turn tables, or an ensemble's outputs, into an evidence-QA dataset."""
     if bool(data) == bool(ensemble) or (ensemble and spec):
         raise evidencekit.InputError("Give either table files, with --spec or --label, or else --ensemble FILE.")
+    if question or answer:
+        if not (question and answer) or any([ensemble, fingerprints, without, label, spec, benign, group]):
+            raise evidencekit.InputError("--question and --answer go together, and with no option about evidence.")
+        printing.pairs(
+            evidencekit.build_questions(
+                data or (),
+                out,
+                question=question,
+                answer=answer,
+                test=test or (),
+                seed=seed,
+                preset=preset,
+                model=model,
+                overwrite=overwrite,
+            )
+        )
+        printing.say(f"Wrote {out / 'dataset'}; `evidencekit tune {out}` comes next.")
+        return
     if ensemble:
         built = evidencekit.build_ensemble(
             ensemble,
@@ -193,17 +217,24 @@ def build(
 @app.command()
 def tune(
     run: Run,
-    preset: Annotated[str | None, _PRESETS] = None,
+    preset: Annotated[str | None, PRESETS] = None,
     model: Model = None,
     steps: Steps = None,
+    qlora: Qlora = None,
     false_alarm_rate: Budget = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Tune and calibrate a language model on a built run."""
     tuned = evidencekit.tune(
-        run, preset=preset, model=model, steps=steps, false_alarm_rate=false_alarm_rate, overwrite=overwrite
+        run,
+        preset=preset,
+        model=model,
+        steps=steps,
+        qlora=qlora,
+        false_alarm_rate=false_alarm_rate,
+        overwrite=overwrite,
     )
-    printing.say(f"{run} holds {tuned.preset.model}, tuned for {tuned.kept_step} steps.")
+    printing.say(f"{run} holds {tuned.preset.model}, tuned{' in 4 bits' * tuned.four_bit} for {tuned.kept_step} steps.")
 
 
 @app.command()
@@ -213,12 +244,21 @@ def evaluate(
     false_alarm_rate: Budget = None,
     full: Annotated[bool, typer.Option("--full", help="Score the whole test split, not a sample.")] = False,
     model: Moved = None,
+    server: Server = None,
+    timeout: Timeout = TIMEOUT_S,
+    retrieval: Annotated[
+        bool, typer.Option("--retrieval", help="Also score the untuned model, alone and with three kinds of retrieval.")
+    ] = False,
+    documents: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="Text files or folders to retrieve from too. Repeatable.")
+    ] = None,
+    embedder: Annotated[str, typer.Option(metavar="NAME", help="The text encoder that retrieval uses.")] = EMBEDDER,
     zero_shot: ZeroShot = None,
     temperature: Temperature = 0.0,
     json: Json = False,
 ) -> None:
     """Score the model beside its baselines."""
-    from evidencekit.workflows.evaluation import Evaluation
+    from evidencekit.workflows.evaluation import AnswerEvaluation, Evaluation
 
     evaluation = evidencekit.evaluate(
         run,
@@ -226,6 +266,11 @@ def evaluate(
         false_alarm_rate=false_alarm_rate,
         full=full,
         model=model,
+        server=server,
+        timeout=timeout,
+        retrieval=retrieval,
+        documents=documents or (),
+        embedder=embedder,
         zero_shot=zero_shot,
         temperature=temperature,
     )
@@ -233,6 +278,8 @@ def evaluate(
         printing.json_lines([evaluation.to_json()])
     elif isinstance(evaluation, Evaluation):
         printing.evaluation(evaluation)
+    elif isinstance(evaluation, AnswerEvaluation):
+        printing.answers(evaluation)
     else:
         ensembles.evaluation(evaluation)
 
@@ -243,9 +290,9 @@ def predict(
     data: Data,
     false_alarm_rate: Budget = None,
     model: Moved = None,
-    window: Annotated[
-        int | None, typer.Option(metavar="N", help="Recent signals that vote on an attack on an ensemble.")
-    ] = None,
+    server: Server = None,
+    timeout: Timeout = TIMEOUT_S,
+    window: Window = None,
     zero_shot: ZeroShot = None,
     temperature: Temperature = 0.0,
 ) -> None:
@@ -255,6 +302,8 @@ def predict(
         data,
         false_alarm_rate=false_alarm_rate,
         model=model,
+        server=server,
+        timeout=timeout,
         window=window,
         zero_shot=zero_shot,
         temperature=temperature,
@@ -311,6 +360,8 @@ def explain(
                 printing.say(explanation.text, "")
 
 
+app.command()(deployment.export)
+app.command()(deployment.watch)
 app.add_typer(pq.app, name="pq")
 
 
@@ -319,6 +370,7 @@ def main() -> None:
     log.handlers, log.propagate = [printing.Messages()], False
     log.setLevel(logging.INFO)
     try:
+        evidencekit.share_work()
         app(prog_name="evidencekit")
     except evidencekit.InputError as error:
         log.error("Error: %s", error)

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from evidencekit.classifiers.fingerprints import Fingerprint
     from evidencekit.classifiers.power_quality.audit import Audit
     from evidencekit.explainers.explanation import Explanation
+    from evidencekit.qa_builders.pairs import PairsSummary
     from evidencekit.qa_builders.summary import Summary
+    from evidencekit.workflows.answer_evaluation import AnswerEvaluation
     from evidencekit.workflows.evaluation import Evaluation
     from evidencekit.workflows.explainer import Explainer
     from evidencekit.workflows.job import Result
@@ -81,7 +83,7 @@ def summary(built: Summary) -> None:
 def evaluation(scored: Evaluation) -> None:
     say(f"On {scored.data}, {scored.cases:,} {'simulated ' * scored.simulated}cases", "")
     boosting = scored.baselines["boosting"]
-    models = {"LLM": scored, "boosting": boosting, "majority": scored.baselines["majority"]}
+    models = {"LLM": scored, "boosting": boosting} | scored.baselines
     table(
         ["", "accuracy", "macro-F1", "interval", "attack-or-not F1", "detection", "false alarms", "calibration error"],
         (
@@ -114,6 +116,23 @@ def evaluation(scored: Evaluation) -> None:
             f"Of {unseen.cases:,} attacks of types never trained on, {unseen.flagged:.1%} are flagged, "
             f"and {unseen.sure_wrong_type:.1%} get a known type with no review."
         )
+    say(*scored.notes, "")
+
+
+def pairs(built: PairsSummary) -> None:
+    table(list(built.counts), [list(built.counts.values())])
+    say(*(f"Left out: {count:,} {why}." for why, count in built.left_out.items()))
+
+
+def answers(scored: AnswerEvaluation) -> None:
+    say(f"On {scored.data}, {scored.questions:,} questions", "")
+    table(
+        ["", "token F1", "interval", "ROUGE-L"],
+        (
+            [name, one.token_f1, "{:.2f}-{:.2f}".format(*one.token_f1_interval), one.rouge_l]
+            for name, one in ({"LLM": scored} | scored.baselines).items()
+        ),
+    )
     say(*scored.notes, "")
 
 

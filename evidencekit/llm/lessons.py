@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from evidencekit.cases import Decision, Statements, Variation
+from evidencekit.cases import Decision, Pair, Statements, Variation
 
 MOST_READ, _BLOCK_BYTES = 200_000, 2**26
 _FLATTEN = 0.6
@@ -40,7 +40,7 @@ class Lessons:
                 found += _kinds(block, decision, ceil(MOST_READ * len(block) / size))
         lessons = {said: at for at, said in enumerate(dict.fromkeys(tuple(row[0]) for row in found))}
         counts = np.zeros((len(lessons), len(decision.answers)))
-        completions = {}
+        completions: dict[tuple[int, int], str] = {}
         for said, answer, completion, count in found:
             key = lessons[tuple(said)], decision.labels.index(answer)
             counts[key] += count
@@ -55,6 +55,11 @@ class Lessons:
         """About `most` lessons, with counts scaled so that they stand for all of them."""
         kept, counts = weighted_sample(self.counts, most, seed)
         return [self.statements[at] for at in kept], counts
+
+
+def read_stored_pairs(path: Path) -> list[Pair]:
+    schema = pl.Schema(dict.fromkeys(("question", "completion"), pl.String()))
+    return [Pair(*row) for row in pl.read_ndjson(path.read_bytes(), schema=schema).rows()]
 
 
 def _kinds(lines: bytes, decision: Decision, most: int) -> list[tuple[list[str], str, str, float]]:

@@ -2,15 +2,26 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from huggingface_hub import try_to_load_from_cache
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    BitsAndBytesConfig,
+)
 from transformers.utils import logging
 
 from evidencekit.errors import InputError
+from evidencekit.llm.precision import choose_precision, device, import_bitsandbytes
+from evidencekit.progress import log
 
 # oneDNN and torch's wrapper of it each keep 1,024 bfloat16 kernels, one for each shape. Packed batches seldom repeat
 # a shape, so those would grow to a gigabyte and more. Both read their limit at the first kernel.
@@ -37,9 +48,19 @@ def _loading(name: str) -> Iterator[None]:
         ) from error
 
 
-def load_config(name: str) -> Any:
+def _fetch(kind: Any, name: str, needed: str = "config.json", **options: Any) -> Any:
+    """The Hub is asked only for what is not here yet. Left alone, transformers would tell it of every use."""
+    load = partial(kind.from_pretrained, trust_remote_code=False, **options)
     with _loading(name):
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if not Path(name).is_dir() and isinstance(cached := try_to_load_from_cache(name, needed), str):
+            # The weights may not have been downloaded yet.
+            with suppress(OSError):
+                return load(Path(cached).parent)
+        return load(name)
+
+
+def load_config(name: str) -> Any:
+    config = _fetch(AutoConfig, name)
     if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
         raise InputError(f"{name} is a {config.model_type} model, not a causal language model; choose another --model.")
     if getattr(config, "activation_function", None) == "gelu_new":
@@ -49,8 +70,11 @@ def load_config(name: str) -> Any:
 
 
 def load_tokenizer(name: str) -> Any:
-    with _loading(name):
-        return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    return _fetch(AutoTokenizer, name, "tokenizer.json")
+
+
+def load_encoder(name: str) -> Any:
+    return _fetch(AutoModel, name).to(device()).eval().requires_grad_(False)
 
 
 def check_model(name: str) -> None:
@@ -59,28 +83,34 @@ def check_model(name: str) -> None:
     load_tokenizer(name)
 
 
-def cpu_has_bfloat16() -> bool:
-    return any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
-
-
-def _dtype(tuning: bool) -> torch.dtype:
-    """A CPU scores in float32, where a verdict's odds do not move with the batch that it is scored in."""
-    halved = torch.cuda.is_bf16_supported() if torch.cuda.is_available() else tuning and cpu_has_bfloat16()
-    return torch.bfloat16 if halved else torch.float32
-
-
-def load_model(name: str, *, tuning: bool = False) -> Any:
-    """On the GPU if there is one."""
-    device, dtype = "cuda" if torch.cuda.is_available() else "cpu", _dtype(tuning)
+def load_model(name: str, *, tuning: bool = False, four_bit: bool | None = None) -> Any:
+    """On the GPU if there is one. Unless `four_bit` says, a model is quantized only if it would not fit otherwise."""
+    import_bitsandbytes()
     config = load_config(name)
-    with _loading(name):
-        model = AutoModelForCausalLM.from_pretrained(name, config=config, dtype=dtype, trust_remote_code=False)
-    return model.to(device).eval()
+    precision = choose_precision(config, tuning, four_bit)
+    options = {"config": config, "dtype": precision.dtype, "device_map": {"": device()}}
+    if precision.four_bit:
+        log.info("Loading %s in 4 bits", name)
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=precision.dtype
+        )
+    model = _fetch(AutoModelForCausalLM, name, **options)
+    model.name_or_path = model.config.name_or_path = name
+    for module in model.modules() if precision.four_bit else ():
+        # Or a CPU's first pass outside training mode repacks the weights in a form that takes no gradient.
+        module.support_avx512bf16_for_cpu = False
+    return model.eval()
 
 
-def checksum(model: Any) -> int:
-    """Of the weights. It does not depend on their names, their layout, or whether they were loaded in bfloat16."""
-    return sum(int(weights.detach().bfloat16().view(torch.int16).sum()) for weights in model.parameters())
+def is_four_bit(model: Any) -> bool:
+    return bool(getattr(model, "is_loaded_in_4bit", False))
+
+
+def stored_checksum(name: str, loaded: Any) -> int:
+    """Of the weights. It does not depend on their names, their layout, or the precision that they were loaded in."""
+    if is_four_bit(loaded):
+        loaded = _fetch(AutoModelForCausalLM, name, dtype="auto")
+    return sum(int(weights.detach().bfloat16().view(torch.int16).sum()) for weights in loaded.parameters())
 
 
 def context_length(config: Any) -> int:

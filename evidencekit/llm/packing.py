@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-Ids = tuple[int, ...]
+from evidencekit.llm.tokens import Ids
 
 # These take explicit positions and a full mask. Others, such as recurrent models, get an ordinary padded batch.
 _TREE_MODELS = {"gpt2", "llama", "mistral", "qwen2", "qwen3", "gemma3_text"}
@@ -27,16 +27,21 @@ class Pack:
     places: list[np.ndarray]
 
 
-def _shares_prefixes(model: Any) -> bool:
+def shares_prefixes(model: Any) -> bool:
     return model.config.model_type in _TREE_MODELS
 
 
-def pack(model: Any, sequences: Sequence[Ids]) -> Pack:
-    if not _shares_prefixes(model):
-        padded = torch.nn.utils.rnn.pad_sequence([torch.tensor(ids) for ids in sequences], batch_first=True)
-        # Padding is on the right, where no real token of a causal model looks.
-        inputs = {"input_ids": padded.to(model.device), "attention_mask": torch.ones_like(padded, device=model.device)}
-        return Pack(inputs, list(range(len(sequences))), [np.arange(len(ids)) for ids in sequences])
+def padded(model: Any, sequences: Sequence[Ids]) -> Pack:
+    ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(ids) for ids in sequences], batch_first=True).to(model.device)
+    # Padding is on the right, where no real token of a causal model looks.
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    return Pack(inputs, list(range(len(sequences))), [np.arange(len(ids)) for ids in sequences])
+
+
+def pack(model: Any, sequences: Sequence[Ids], after: int = 0) -> Pack:
+    """In a tree, the sequences may come `after` some tokens that the model has in its cache."""
+    if not shares_prefixes(model):
+        return padded(model, sequences)
     nodes: dict[tuple[int, int], int] = {}
     places = []
     for ids in sequences:
@@ -46,12 +51,11 @@ def pack(model: Any, sequences: Sequence[Ids]) -> Pack:
     for node, (parent, _) in enumerate(nodes):
         if parent >= 0:
             sees[node] |= sees[parent]
-    mask = torch.zeros(sees.shape, dtype=model.dtype).masked_fill_(
-        torch.from_numpy(~sees), torch.finfo(model.dtype).min
-    )
+    hidden = torch.from_numpy(np.pad(~sees, [(0, 0), (after, 0)]))
+    mask = torch.zeros(hidden.shape, dtype=model.dtype).masked_fill_(hidden, torch.finfo(model.dtype).min)
     inputs = {
         "input_ids": torch.tensor([[token for _, token in nodes]]),
-        "position_ids": torch.from_numpy(sees.sum(axis=1) - 1)[None],
+        "position_ids": torch.from_numpy(after + sees.sum(axis=1) - 1)[None],
         "attention_mask": mask[None, None],
     }
     return Pack({name: tensor.to(model.device) for name, tensor in inputs.items()}, [0] * len(sequences), places)
@@ -62,7 +66,7 @@ def batches(model: Any, sequences: Sequence[Ids], tokens: int = 512) -> Iterator
     batch: list[int] = []
     size = 0
     for at in sorted(range(len(sequences)), key=sequences.__getitem__):
-        shared = len(commonprefix([sequences[batch[-1]], sequences[at]])) if batch and _shares_prefixes(model) else 0
+        shared = len(commonprefix([sequences[batch[-1]], sequences[at]])) if batch and shares_prefixes(model) else 0
         if batch and size + len(sequences[at]) - shared > tokens:
             yield batch
             batch, size, shared = [], 0, 0
@@ -80,17 +84,17 @@ def forward(model: Any, head: torch.nn.Module, packed: Pack, wanted: Sequence[tu
     rows = [packed.rows[sequence] for sequence, _ in wanted]
     places = [int(packed.places[sequence][token]) for sequence, token in wanted]
     with head.register_forward_pre_hook(lambda _, hidden: hidden[0][rows, places][None]):
-        return model(**packed.inputs, use_cache=False, **options)
+        return model(**packed.inputs, **{"use_cache": False} | options)
 
 
-def answer_logits(model: Any, codes: list[int], packed: Pack) -> np.ndarray:
+def answer_logits(model: Any, codes: list[int], packed: Pack, **options: Any) -> np.ndarray:
     """The logits of these tokens after each sequence. The head is spared the rest of the vocabulary too."""
     head = model.get_output_embeddings()
     narrow = torch.nn.Linear(head.in_features, len(codes), head.bias is not None, device="meta")
     narrow.load_state_dict({name: weights[codes] for name, weights in head.state_dict().items()}, assign=True)
     model.set_output_embeddings(narrow)
     try:
-        output = forward(model, narrow, packed, [(k, -1) for k in range(len(packed.places))])
+        output = forward(model, narrow, packed, [(k, -1) for k in range(len(packed.places))], **options)
     finally:
         model.set_output_embeddings(head)
     return output.logits[0].double().cpu().numpy()

@@ -35,8 +35,8 @@ class EarlyStopping(TrainerCallback):
     Tuning stops after three checks in a row that are clearly worse, or that leave nothing to learn.
     """
 
-    def __init__(self, check: Callable[[], np.ndarray], advance: Callable[[int], None]) -> None:
-        self._check, self._advance = check, advance
+    def __init__(self, check: Callable[[], np.ndarray], measure: str, advance: Callable[[int], None]) -> None:
+        self._check, self._measure, self._advance = check, measure, advance
         self._best: np.ndarray | None = None
         self._idle = 0
         self.history: list[dict[str, float]] = []
@@ -50,13 +50,15 @@ class EarlyStopping(TrainerCallback):
             return
         model.eval()
         parts = self._check()
-        self.history.append({"step": step, "brier": float(parts.sum())})
-        log.info("Step %d of %d: validation Brier score %.4f", step, args.max_steps, parts.sum())
+        self.history.append({"step": step, self._measure.split()[0].lower(): float(parts.sum())})
+        log.info("Step %d of %d: validation %s %.4f", step, args.max_steps, self._measure, parts.sum())
         if self._best is None or parts.sum() < self._best.sum():
             self._best = parts
         worse = clearly_worse(parts, self._best)
         if not worse:
-            self.kept = {name: weights.clone() for name, weights in get_peft_model_state_dict(model).items()}
+            # Left to work out whether the embeddings have changed, peft would ask the Hub.
+            adapter = get_peft_model_state_dict(model, save_embedding_layers=False)
+            self.kept = {name: weights.clone() for name, weights in adapter.items()}
             self.kept_step = step
         self._idle = self._idle + 1 if worse or parts.sum() < _PERFECT else 0
         control.should_training_stop |= self._idle >= _PATIENCE

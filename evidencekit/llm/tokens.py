@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from evidencekit.cases import CODES, Decision, Statements
 from evidencekit.errors import InputError
 from evidencekit.progress import log
-from evidencekit.prompt import render
+from evidencekit.prompt import render, render_question
 
+Ids = tuple[int, ...]
 _MARK = "EVIDENCEKITPROMPT"
 
 
@@ -39,7 +41,7 @@ class Frame:
 class Tokens:
     """`spans[i]` is the range of tokens that statement `i` takes. Statements shed for length have no span."""
 
-    ids: tuple[int, ...]
+    ids: Ids
     spans: tuple[tuple[int, int], ...]
 
 
@@ -63,6 +65,27 @@ class Tokenizer:
 
     def _ids(self, text: str) -> list[int]:
         return list(self.base(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def framed(self, prompt: str) -> Ids:
+        """The caller has made a user's words `inert`."""
+        return tuple(self._ids(self.frame.head + prompt.rstrip() + self.frame.tail))
+
+    def inert(self, text: str) -> str:
+        """A user's words, with nothing that would be read as a special token."""
+        for special in self._specials:
+            text = text.replace(special, f"{special[0]} {special[1:]}" if len(special) > 1 else " ")
+        return text
+
+    @cached_property
+    def _specials(self) -> list[str]:
+        return [token for token in self.base.get_added_vocab() if token.strip()]
+
+    def question(self, text: str) -> Ids:
+        return self.framed(render_question(self.inert(text)))
+
+    def answer(self, text: str) -> Ids:
+        """With the end mark."""
+        return (*self._ids(text), self.base.eos_token_id)
 
     def _text(self, statements: Statements) -> tuple[str, np.ndarray]:
         prompt = render(self.decision, statements)
@@ -98,8 +121,8 @@ class Tokenizer:
             )
         return encoded
 
-    def completion(self, prompt: Tokens, text: str) -> tuple[int, ...]:
+    def completion(self, prompt: Tokens, text: str) -> Ids:
         """The code that `text` starts with, then the whole of the rest and the end mark if they fit."""
         code = self.codes[CODES.index(text[0])]
-        whole = (code, *self._ids(text[1:]), self.base.eos_token_id)
+        whole = (code, *self.answer(text[1:]))
         return whole if len(prompt.ids) + len(whole) <= self.context else (code,)

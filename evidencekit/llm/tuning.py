@@ -1,28 +1,22 @@
-"""LoRA tuning through trl and peft, with loss on the answer only (equations 8 to 11)."""
+"""Teaching verdicts, with loss on the answer only (equations 8 to 11)."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
-from datasets import Dataset
-from peft import LoraConfig, get_peft_model, set_peft_model_state_dict
-from peft.helpers import disable_input_dtype_casting
-from transformers import PrinterCallback, set_seed
-from transformers.pytorch_utils import Conv1D
-from trl import SFTConfig, SFTTrainer
 
 from evidencekit.cases import Decision, Statements, Variation
+from evidencekit.llm import processes
+from evidencekit.llm.engine import Engine
 from evidencekit.llm.lessons import Curriculum, Lessons
-from evidencekit.llm.optimizer import AdapterMuon
-from evidencekit.llm.packing import Ids, forward, pack
-from evidencekit.llm.scoring import Reasoner, code_logits
+from evidencekit.llm.packing import forward, pack
+from evidencekit.llm.scoring import Reasoner, shared_logits
 from evidencekit.llm.stopping import EarlyStopping, brier_parts
-from evidencekit.llm.tokens import Tokenizer
+from evidencekit.llm.tokens import Ids, Tokenizer
+from evidencekit.llm.training import train
 from evidencekit.presets import Preset
-from evidencekit.progress import progress_bar
 
 _CHECKED_PROMPTS = (80, 200)
 _REPORT_WEIGHT = 0.1
@@ -50,14 +44,23 @@ class Batch:
     completions: dict[int, Ids]
 
 
-class Batches:
-    """The trainer's collator. It draws from the curricula, so the trainer's dataset only counts the steps."""
+class Verdicts:
+    """The syllabus of some decisions. It draws each batch from their curricula."""
+
+    measure = "Brier score"
 
     def __init__(self, courses: Sequence[Course], tokenizers: Sequence[Tokenizer], preset: Preset, seed: int) -> None:
         self._courses, self._tokenizers, self._preset = courses, tokenizers, preset
         self._curricula = [Curriculum(course.train, course.variations, preset.varied, seed) for course in courses]
         # Every decision's codes are the first letters of the same alphabet.
         self.codes = max((tokenizer.codes for tokenizer in tokenizers), key=len)
+        # A short run checks fewer prompts, or it would spend as long checking as learning.
+        most, self._checked = int(np.clip(preset.steps // 2, *_CHECKED_PROMPTS)) // len(courses), []
+        for course, tokenizer in zip(courses, tokenizers, strict=True):
+            statements, counts = course.validation.sample(most, seed)
+            if statements:
+                prompts = [tokens.ids for tokens in tokenizer.encode(statements)]
+                self._checked.append((tokenizer.codes, prompts, counts * course.train.class_weights()))
 
     def __call__(self, _: object) -> dict[str, Batch]:
         lessons, prompts, targets, completions = [], list[Ids](), [], {}
@@ -76,109 +79,45 @@ class Batches:
             targets.append(np.pad(curriculum.targets[drawn], [(0, 0), (0, len(self.codes) - len(tokenizer.codes))]))
         return {"batch": Batch(lessons, prompts, np.concatenate(targets), completions)}
 
-    def record(self, batch: Batch, errors: np.ndarray) -> None:
+    def loss(self, model: Any, base: Any, batch: Batch) -> torch.Tensor:
+        loss, errors = answer_loss(model, base, self.codes, batch)
         parts = np.split(errors, np.cumsum([len(drawn) for drawn in batch.lessons])[:-1])
         for curriculum, drawn, own in zip(self._curricula, batch.lessons, parts, strict=True):
             curriculum.record(drawn, own)
+        return loss
+
+    def check(self, model: Any) -> np.ndarray:
+        engine = Engine(model)
+        parts = [brier_parts(shared_logits(engine, codes, asked), weights) for codes, asked, weights in self._checked]
+        return np.concatenate(parts) / len(parts)
 
 
 def answer_loss(model: Any, base: Any, codes: list[int], batch: Batch) -> tuple[torch.Tensor, np.ndarray]:
     """Cross-entropy over the whole vocabulary on each code, and more lightly on reports; and each lesson's error."""
-    sequences = [prompt + batch.completions.get(at, ())[:-1] for at, prompt in enumerate(batch.prompts)]
-    verdicts = [(at, len(prompt) - 1) for at, prompt in enumerate(batch.prompts)]
-    words = {
-        (at, len(batch.prompts[at]) + k): token
-        for at, ids in batch.completions.items()
-        for k, token in enumerate(ids[1:])
-    }
-    output = forward(model, base.get_output_embeddings(), pack(base, sequences), verdicts + list(words))
-    logs = output.logits[0].float().log_softmax(dim=-1)
+    order = sorted(range(len(batch.prompts)), key=batch.prompts.__getitem__)
+    own = sorted(processes.own_part(order))
+    # A process with no prompt of its own must still make a pass, since the others wait for its gradients.
+    taken = own or [0]
+    prompts, reports = [batch.prompts[at] for at in taken], [batch.completions.get(at, ()) for at in taken]
+    verdicts = [(k, len(prompt) - 1) for k, prompt in enumerate(prompts)]
+    words = {(k, len(prompts[k]) + at): token for k, ids in enumerate(reports) for at, token in enumerate(ids[1:])}
+    packed = pack(base, [prompt + report[:-1] for prompt, report in zip(prompts, reports, strict=True)])
+    logs = (
+        forward(model, base.get_output_embeddings(), packed, verdicts + list(words)).logits[0].float().log_softmax(-1)
+    )
     answers = logs[: len(verdicts), codes]
-    targets = torch.as_tensor(batch.targets).to(answers)
-    loss = -(targets * answers).sum(dim=1).mean()
+    targets = torch.as_tensor(batch.targets[taken]).to(answers)
+    loss = -(targets * answers).sum() / len(order)
     if words:
-        loss = loss + _REPORT_WEIGHT * torch.nn.functional.nll_loss(
-            logs[len(verdicts) :], torch.tensor(list(words.values()), device=logs.device)
-        )
-    return loss, (answers.detach().softmax(dim=1) - targets).abs().sum(dim=1).cpu().numpy() / 2
-
-
-class _VerdictTrainer(SFTTrainer):
-    def compute_loss(self, model: Any, inputs: dict[str, Batch], *_: Any, **__: Any) -> torch.Tensor:
-        # Dropout is off, since these runs are too short to need it. Checkpointing works only in training mode.
-        if not self.args.activation_checkpointing:
-            model.eval()
-        loss, errors = answer_loss(model, self.model, self.data_collator.codes, inputs["batch"])
-        self.data_collator.record(inputs["batch"], errors)
-        return loss
-
-    def _send_telemetry(self) -> None:
-        """trl reports each run to the Hub. A security site's tuning is nobody else's business."""
+        written = torch.tensor(list(words.values()), device=logs.device)
+        missed = torch.nn.functional.nll_loss(logs[len(verdicts) :], written, reduction="sum")
+        loss = loss + _REPORT_WEIGHT * missed / sum(len(ids) - 1 for ids in batch.completions.values())
+    wrong = ((answers.detach().softmax(dim=1) - targets).abs().sum(dim=1) / 2).tolist()
+    errors = dict(processes.gathered(list(zip(own, wrong, strict=False))))
+    return loss * bool(own), np.array([errors[at] for at in range(len(order))])
 
 
 def tune_adapter(reasoner: Reasoner, courses: Sequence[Course], preset: Preset, seed: int) -> tuple[Any, EarlyStopping]:
     """The peft model with the kept adapter, and the validation checks. The reasoner's model is changed in place."""
-    set_seed(seed)
     tokenizers = [reasoner.asking(course.decision).tokenizer for course in courses]
-    if reasoner.model.device.type == "cpu":
-        # With a mask of its own and a backward pass, the fused kernel is the slower one on a CPU.
-        reasoner.model.set_attn_implementation("eager")
-    transposed = any(isinstance(module, Conv1D) for module in reasoner.model.modules())
-    lora = LoraConfig(
-        task_type="CAUSAL_LM",
-        r=preset.rank,
-        lora_alpha=2 * preset.rank,
-        target_modules="all-linear",
-        fan_in_fan_out=transposed,
-    )
-    model = get_peft_model(reasoner.model, lora)
-    # A short run checks fewer prompts, or it would spend as long checking as learning.
-    most, checked = int(np.clip(preset.steps // 2, *_CHECKED_PROMPTS)) // len(courses), []
-    for course, tokenizer in zip(courses, tokenizers, strict=True):
-        statements, counts = course.validation.sample(most, seed)
-        if statements:
-            prompts = [tokens.ids for tokens in tokenizer.encode(statements)]
-            checked.append((tokenizer.codes, prompts, counts * course.train.class_weights()))
-
-    def check() -> np.ndarray:
-        parts = [brier_parts(code_logits(model, codes, prompts), weights) for codes, prompts, weights in checked]
-        return np.concatenate(parts) / len(parts)
-
-    on_gpu = model.device.type == "cuda"
-    optimizer = AdapterMuon((adapter for adapter in model.parameters() if adapter.requires_grad), preset.learning_rate)
-    with TemporaryDirectory(prefix="evidencekit-") as scratch, progress_bar("Tuning", preset.steps) as advance:
-        settings = SFTConfig(
-            output_dir=scratch,
-            max_steps=preset.steps,
-            per_device_train_batch_size=1,
-            lr_scheduler_type="linear",
-            warmup_steps=preset.steps // 20,
-            max_length=None,
-            use_cpu=not on_gpu,
-            bf16=model.dtype == torch.bfloat16,
-            activation_checkpointing=on_gpu,
-            dataset_kwargs={"skip_prepare_dataset": True},
-            remove_unused_columns=False,
-            dataloader_pin_memory=False,
-            save_strategy="no",
-            logging_strategy="no",
-            report_to="none",
-            disable_tqdm=True,
-            seed=seed,
-        )
-        stopping = EarlyStopping(check, advance)
-        trainer = _VerdictTrainer(
-            model=model,
-            args=settings,
-            data_collator=Batches(courses, tokenizers, preset, seed),
-            train_dataset=Dataset.from_dict({"step": range(preset.steps)}),
-            processing_class=reasoner.tokenizer.base,
-            callbacks=[stopping],
-            optimizers=(optimizer, None),
-        )
-        trainer.remove_callback(PrinterCallback)
-        # Autocast sets the precision; peft would first copy every layer's input to float32.
-        with disable_input_dtype_casting(model, active=settings.bf16):
-            trainer.train()
-    set_peft_model_state_dict(model, stopping.kept)
-    return model.eval(), stopping
+    return train(reasoner.model, reasoner.tokenizer.base, Verdicts(courses, tokenizers, preset, seed), preset, seed)

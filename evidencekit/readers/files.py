@@ -52,9 +52,9 @@ def find_files(paths: Iterable[str | Path]) -> list[Path]:
 
 
 @contextmanager
-def opened(path: str | Path) -> Iterator[IO[bytes]]:
+def opened(path: str | Path, buffering: int = -1) -> Iterator[IO[bytes]]:
     try:
-        stream = Path(path).open("rb")  # noqa: SIM115
+        stream = Path(path).open("rb", buffering)  # noqa: SIM115
     except FileNotFoundError:
         raise InputError(f"{path} does not exist; check the path.") from None
     except OSError as error:

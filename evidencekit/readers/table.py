@@ -120,7 +120,7 @@ class _Body:
     def _keep(self, cells: pl.DataFrame, padding: dict[str, pl.Series], width: int) -> None:
         columns = cells.get_columns()
         columns += [pl.Series(dtype=pl.String).extend_constant(None, cells.height)] * (width - len(columns))
-        unpadded = Piece(cells.height, partial(pl.zeros, cells.height, pl.UInt8, eager=True))
+        unpadded = Piece(cells.height, partial(_zeros, cells.height))
         for at, column in zip(map(str, range(width)), columns, strict=False):
             self.cells[at] += self.store.keep(column)
             self.padding[at] += self.store.keep(padding[at]) if at in padding else [unpadded]
@@ -179,6 +179,10 @@ def _strip(grid: Grid) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
         if before != after
     }
     return stripped.select(pl.when(cell != "").then(cell)), padding
+
+
+def _zeros(height: int) -> pl.Series:
+    return pl.zeros(height, pl.UInt8, eager=True)
 
 
 def _count_padded(names: Row) -> int:

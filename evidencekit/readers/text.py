@@ -11,7 +11,7 @@ from evidencekit.errors import InputError
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
-def decode(source: str, data: bytes, opening: bool = True) -> str:
+def decode(source: str, data: bytes, opening: bool = True, form: str = "CSV") -> str:
     """The text of a file, or of later lines than its `opening` ones, with every line ending in a line feed."""
     # Rows of numbers and codes are not language, and scoring them as such turns good UTF-8 into mojibake. With a
     # token sample, what decides is whether the whole file is valid in an encoding.
@@ -20,7 +20,9 @@ def decode(source: str, data: bytes, opening: bool = True) -> str:
     ).best()
     text = str(match) if match else "\0"
     if "\0" in text or (opening and re.search("[\x01-\x08]", text[:200])):
-        raise InputError(f"{source} holds binary data, or text in an encoding that is not read; save it as UTF-8 CSV.")
+        raise InputError(
+            f"{source} holds binary data, or text in an encoding that is not read; save it as UTF-8 {form}."
+        )
     text = text.lstrip("\ufeff").removesuffix("\x1a")
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")

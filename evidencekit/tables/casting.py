@@ -32,6 +32,12 @@ def load_rows(tables: Sequence[Table], spec: Spec, *, labelled: bool) -> tuple[R
     return Rows(pl.concat(abouts, rechunk=True), Columns.joined(values), Columns.joined(places)), +repairs
 
 
+def needed_columns(spec: Spec) -> list[str]:
+    """Those without which unlabelled rows cannot be cast."""
+    evidence = [name for name in spec.columns if not spec.leaves_out(name)]
+    return list(dict.fromkeys([*(spec.entity or []), *(spec.time or []), *evidence]))
+
+
 def _places(table: Table, spec: Spec) -> Iterator[tuple[str, pl.Series]]:
     for name in spec.entity or []:
         yield name, as_names(column_cells(table, name, "add that column, since it says whose row each is"))

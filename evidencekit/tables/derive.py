@@ -233,7 +233,7 @@ def derive(
     windows = {back: _Window.of(rows, at, back) for back in set(map(reach, features))}
     step = max(1, _CELLS_AT_ONCE // max([1, *(len(window.index) for window in windows.values())]))
     for start in range(0, len(features), step):
-        some, derived = features[start : start + step], {}
+        some, derived = features[start : start + step], dict[Feature, pl.Series]()
         for back, window in windows.items():
             if own := [feature for feature in some if reach(feature) == back]:
                 derived.update(zip(own, window.derive(rows, own, benign), strict=True))

@@ -27,8 +27,8 @@ class Familiar:
         found: list[tuple[str, np.ndarray]] = []
         for name, (low, high) in self.ranges.items():
             # A margin of the whole range again, since new data often passes the old extremes by a little.
-            margin, values = high - low or abs(high) / 10, rows.values[name].to_numpy()
-            outside = (values < low - margin) | (values > high + margin)
+            margin, numbers = high - low or abs(high) / 10, rows.values[name].to_numpy()
+            outside = (numbers < low - margin) | (numbers > high + margin)
             found.append((f"{name} is far outside its range in training", outside))
         for name, levels in self._levels.items():
             values = rows.values[name]

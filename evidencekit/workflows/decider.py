@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from copy import copy
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -17,35 +18,59 @@ from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.spec import Spec
 
 if TYPE_CHECKING:
+    from evidencekit.llm.scorer import Scorer
     from evidencekit.llm.scoring import Reasoner
 
 
-class Decider(ABC):
-    """This is all that the explainer knows of a run. It keeps what it fits in `folder`."""
+class Asker(ABC):
+    """What puts one decision to a model: the tuned one, unless it is `using` another."""
 
-    folder: RunFolder
-    spec: Spec
-    encoder: Encoder
     decision: Decision
-    calibration: Calibration
-    preset: Preset
-    seed: int
+    _other: Scorer | None = None
 
     @property
     @abstractmethod
     def reasoner(self) -> Reasoner: ...
 
     @property
+    def scorer(self) -> Scorer:
+        return self._other or self.reasoner
+
+    def using(self, scorer: Scorer) -> Self:
+        twin = copy(self)
+        twin._other = scorer
+        return twin
+
+    def swapped(self, swap: Callable[[Any], Any]) -> Self:
+        """The run, with what `swap` makes of each of its askers. Here there is only this one."""
+        return swap(self)
+
+
+class Decider(Asker):
+    """This is all that the explainer knows of a run. It keeps what it fits in `folder`."""
+
+    folder: RunFolder
+    spec: Spec
+    encoder: Encoder
+    calibration: Calibration
+    preset: Preset
+    seed: int
+
+    @property
     @abstractmethod
     def stored(self) -> tuple[Encoded, np.ndarray]:
         """The rows that the run was built from, and the split of each."""
 
+    def warm(self) -> None:
+        """Load the model, and have it read the question."""
+        self.scorer.score_cases([self.encoder.statements([item.typical for item in self.encoder.items])])
+
     def log_odds(self, cases: Sequence[Statements]) -> np.ndarray:
-        return self.calibration.log_odds(self.reasoner.logits(cases))
+        return self.calibration.log_odds(self.scorer.logits(cases))
 
     def answer(self, cases: Sequence[Statements], budget: float | None = None) -> tuple[np.ndarray, np.ndarray]:
         """For each prompt, the calibrated probabilities and the position of the answer given."""
-        probabilities = self.calibration.probabilities(self.reasoner.logits(cases))
+        probabilities = self.calibration.probabilities(self.scorer.logits(cases))
         return probabilities, decide(probabilities, self.decision.attacks, self.calibration.alarm_threshold(budget))
 
     def judge(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> tuple[np.ndarray, np.ndarray]:

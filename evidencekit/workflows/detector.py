@@ -1,4 +1,4 @@
-"""A tuned run, opened for use, and `predict`."""
+"""A tuned run, opened for use."""
 
 from __future__ import annotations
 
@@ -15,16 +15,11 @@ from evidencekit.runs import RunFolder
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.novelty import Novelty
 from evidencekit.tables.spec import Spec
-from evidencekit.threats import EnsembleVerdict
-from evidencekit.workflows.arguments import PathLike, Paths
-from evidencekit.workflows.baseline import Baseline
+from evidencekit.workflows.arguments import PathLike
 from evidencekit.workflows.building import Built, stored_rows
 from evidencekit.workflows.decider import Decider
-from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
-from evidencekit.workflows.ensemble_run import ensemble_only, is_ensemble_run
-from evidencekit.workflows.ensemble_zero_shot import ZeroShotJudge
 from evidencekit.workflows.opened import Opened
-from evidencekit.workflows.tuning import Tuned
+from evidencekit.workflows.tuned import Tuned
 
 if TYPE_CHECKING:
     from evidencekit.llm.scoring import Reasoner
@@ -46,11 +41,9 @@ class Detector(Opened, Decider):
         self.model = self.tuned.preset.model if model is None else model_name(model)
         self.preset, self.seed = self.tuned.preset, self.built.seed
 
-    @classmethod
-    def of(cls, run: PathLike | Detector, model: PathLike | None = None) -> Detector:
-        if not isinstance(run, Detector):
-            return cls(run, model)
-        return run if model is None else cls(run.folder.path, model)
+    @property
+    def deciders(self) -> dict[str, Decider]:
+        return {self.decision.name: self}
 
     @cached_property
     def reasoner(self) -> Reasoner:
@@ -78,37 +71,3 @@ class Detector(Opened, Decider):
             named = dict(zip(labels, odds, strict=True))
             verdicts.append(Verdict(*place, self.decision.answers[answer], named, tuple(review), self.spec.simulated))
         return verdicts
-
-
-def open_run(run: PathLike | Detector, model: PathLike | None) -> Detector | Baseline:
-    if not isinstance(run, Detector) and "baseline" in RunFolder(Path(run)).stages():
-        return Baseline(run)
-    return Detector.of(run, model)
-
-
-def predict(
-    run: PathLike | Detector | EnsembleReasoner,
-    data: Paths,
-    *,
-    false_alarm_rate: float | None = None,
-    model: PathLike | None = None,
-    window: int | None = None,
-    zero_shot: str | None = None,
-    temperature: float = 0.0,
-) -> list[Verdict] | list[EnsembleVerdict]:
-    """A verdict for every row of `data`, in the order read. The data needs no label.
-
-    The last three are for a run over an ensemble. `window` is how many recent signals vote on an attack. `zero_shot`
-    is the URL of a server to ask in place of the tuned model, and `model` is then the name of the model there.
-    """
-    if zero_shot is not None:
-        judge = ZeroShotJudge(ensemble_only(run, "zero-shot"), zero_shot, model, temperature)
-        return judge.verdicts(judge.run.read(data), window)
-    if window is not None or is_ensemble_run(run):
-        reasoner = EnsembleReasoner.of(ensemble_only(run, "window"), model)
-        return reasoner.verdicts(reasoner.read(data), reasoner.budget(false_alarm_rate), window)
-    assert not isinstance(run, EnsembleReasoner)
-    opened = open_run(run, model)
-    budget = opened.budget(false_alarm_rate)
-    encoded = opened.encode(opened.read(data))
-    return opened.verdicts(encoded, np.arange(len(encoded.rows)), budget)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from evidencekit.ensembles import ATTACK, NONE, Outputs
+from evidencekit.ensembles import ATTACK, CLASS, NONE, Outputs
 from evidencekit.errors import InputError
 from evidencekit.metrics import calibration_error
 from evidencekit.progress import log
@@ -20,6 +21,7 @@ from evidencekit.threats import WINDOW, EnsembleVerdict, Recent
 from evidencekit.workflows.arguments import Paths, as_paths
 from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
 from evidencekit.workflows.ensemble_run import CASES, EnsembleRun, Signals
+from evidencekit.workflows.rivals import SCORED, Rivals
 
 
 @dataclass(frozen=True)
@@ -51,28 +53,27 @@ class EnsembleEvaluation(Performance):
         return asdict(self)
 
 
+Judge = Callable[[Signals], list[EnsembleVerdict]]
+
+
 def evaluate_reasoner(
-    reasoner: EnsembleReasoner, data: Paths, false_alarm_rate: float | None, full: bool
+    reasoner: EnsembleReasoner, data: Paths, budget: float, full: bool, rivals: Rivals | None
 ) -> EnsembleEvaluation:
-    budget, paths = reasoner.budget(false_alarm_rate), as_paths(data)
-
-    def compute() -> EnsembleEvaluation:
-        most = None if full or paths else 3 * reasoner.tuned.preset.scored
+    def judge(run: EnsembleReasoner) -> Judge:
         # Scored rows need not follow one another, so each stands alone.
-        return evaluate_with(
-            reasoner, lambda signals: reasoner.verdicts(signals, budget, window=1), paths, most, budget
-        )
+        return partial(run.verdicts, budget=budget, window=1)
 
-    if paths or full or budget != reasoner.budget(None):
-        return compute()
-    folder = reasoner.folder
-    return folder.cached(
-        "evaluate", {"false-alarm rate": budget}, compute, lambda path: folder.read(path.name, EnsembleEvaluation)
-    )
+    most = None if full else SCORED // 2 if rivals else None if as_paths(data) else 3 * reasoner.tuned.preset.scored
+    made = {one.decision.name: rivals.deciders(one) for one in reasoner.deciders.values()} if rivals else {}
+    others = {
+        name: judge(reasoner.swapped(lambda one, name=name: made[one.decision.name][name]))  # type: ignore[misc]
+        for name in made.get(CLASS, ())
+    }
+    return evaluate_with(reasoner, judge(reasoner), data, most, budget, others)
 
 
 def evaluate_with(
-    run: EnsembleRun, judge: Callable[[Signals], list[EnsembleVerdict]], data: Paths, most: int | None, budget: float
+    run: EnsembleRun, judge: Judge, data: Paths, most: int | None, budget: float, others: dict[str, Judge] | None = None
 ) -> EnsembleEvaluation:
     """On the labelled files in `data` or else the test split, or on a random `most` of their signals."""
     (stored, side), paths, notes = run.stored, as_paths(data), []
@@ -96,6 +97,7 @@ def evaluate_with(
     own = calls_of(outputs, verdicts)
     rules = by_rule(outputs, stored.outputs.take(np.flatnonzero(side == TRAIN)), run.witnesses)
     learnt = Learners(stored.outputs, stored.facts, side, run.built.seed).calls(outputs, signals.facts, budget)
+    learnt |= {name: calls_of(outputs, other(signals)) for name, other in (others or {}).items()}
     oracle = {"oracle": rules.pop("oracle")}
     confidence, votes = np.array([one.confidence for one in verdicts]), [one.consistency for one in verdicts]
     return EnsembleEvaluation(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
@@ -12,7 +13,6 @@ import numpy as np
 
 from evidencekit.cases import Answer, Statements, Verdict
 from evidencekit.ensembles import ATTACK, CLASS, MEMBER, NONE
-from evidencekit.errors import InputError
 from evidencekit.llm.calibration import DOUBT, Calibration
 from evidencekit.presets import model_name
 from evidencekit.qa_builders.ensemble.facts import OTHER, RANKS
@@ -23,7 +23,7 @@ from evidencekit.threats import WINDOW, EnsembleVerdict, Panel, recent_votes, tr
 from evidencekit.workflows.arguments import PathLike
 from evidencekit.workflows.decider import Decider
 from evidencekit.workflows.ensemble_run import DECISIONS, EnsembleRun, Signals, measured_rows, streams_of
-from evidencekit.workflows.tuning import Tuned
+from evidencekit.workflows.tuned import Tuned
 
 if TYPE_CHECKING:
     from evidencekit.llm.scoring import Reasoner
@@ -64,10 +64,10 @@ class EnsembleReasoner(EnsembleRun):
 
     def __init__(self, run: PathLike, model: PathLike | None = None) -> None:
         super().__init__(run)
-        if DECISIONS not in self.folder.stages():
-            raise InputError(f"{run} has no tuned model yet; run `evidencekit tune {run}` first.")
+        self.folder.require_tuned(DECISIONS)
         self.tuned = self.folder.read("tuning.json", Tuned)
         self.model = self.tuned.preset.model if model is None else model_name(model)
+        self.decision = self.built.questions[CLASS].decision
         self.deciders: dict[str, Decider] = {name: _Asked(self, name) for name in self.built.questions}
 
     @classmethod
@@ -78,7 +78,12 @@ class EnsembleReasoner(EnsembleRun):
 
     @cached_property
     def reasoner(self) -> Reasoner:
-        return self.tuned.load(self.folder, self.model, self.built.questions[CLASS].decision)
+        return self.tuned.load(self.folder, self.model, self.decision)
+
+    def swapped(self, swap: Callable[[Decider], Decider]) -> EnsembleReasoner:
+        twin = copy(self)
+        twin.deciders = {name: swap(decider) for name, decider in self.deciders.items()}
+        return twin
 
     def verdicts(self, signals: Signals, budget: float, window: int | None = None) -> list[EnsembleVerdict]:
         outputs, judged = signals.outputs, {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TypeGuard
 import numpy as np
 import polars as pl
 
-from evidencekit.ensembles import SIGNAL, Outputs
+from evidencekit.ensembles import Outputs
 from evidencekit.errors import InputError
 from evidencekit.llm.calibration import check_budget
 from evidencekit.qa_builders.ensemble.facts import Facts, Witnesses, gather
@@ -20,6 +21,7 @@ from evidencekit.qa_builders.ensemble.knowledge import Entry, Knowledge
 from evidencekit.qa_builders.ensemble.meter import load_meters
 from evidencekit.qa_builders.ensemble.questions import Question, true_answers
 from evidencekit.qa_builders.ensemble.summary import EnsembleSummary
+from evidencekit.readers import Table
 from evidencekit.runs import RunFolder
 from evidencekit.tables.cells import read_all
 from evidencekit.tables.encoder import Encoded
@@ -112,10 +114,7 @@ class EnsembleRun:
     def stored(self) -> tuple[Signals, np.ndarray]:
         """The signals that the run was built from, and the split of each."""
         frame, layout = stored_frame(self.folder.path / "outputs.parquet"), self.built.layout
-        said = [[frame[f"{member}:{name}"].to_numpy() for name in layout.classes] for member in layout.members]
-        measured = {name: frame[f"{SIGNAL}:{name}"].to_numpy() for name in layout.measurements}
-        about = frame.select(name for name in frame.columns if ":" not in name).drop("side", "fold")
-        outputs = Outputs(layout.members, layout.classes, np.array(said).transpose(0, 2, 1), measured, about)
+        outputs = Outputs.from_frame(frame.drop("side", "fold"), layout.members, layout.classes, layout.measurements)
         return Signals(outputs, gather(outputs, self.witnesses, frame["fold"].to_numpy())), frame["side"].to_numpy()
 
     def stored_for(self, name: str) -> tuple[Encoded, np.ndarray]:
@@ -131,7 +130,10 @@ class EnsembleRun:
         return next(rate for rate in rates if rate is not None)
 
     def read(self, data: Paths, *, labelled: bool = False) -> Signals:
-        return self.consider(read_outputs(read_all(as_paths(data), Spec()), self.built.layout, labelled=labelled))
+        return self.consider(self.outputs_of(read_all(as_paths(data), Spec()), labelled))
+
+    def outputs_of(self, tables: Sequence[Table], labelled: bool = False) -> Outputs:
+        return read_outputs(tables, self.built.layout, labelled=labelled)
 
     def consider(self, outputs: Outputs) -> Signals:
         self.check_identity(identity_of(outputs))

@@ -17,10 +17,12 @@ _UNCALIBRATED = "a zero-shot verdict is not calibrated"
 
 
 class ZeroShotJudge:
-    def __init__(self, run: PathLike | EnsembleRun, url: str, model: PathLike | None, temperature: float) -> None:
+    def __init__(
+        self, run: PathLike | EnsembleRun, url: str, model: PathLike | None, temperature: float, timeout: float
+    ) -> None:
         check_range("temperature", temperature, 0, 2)
         self.run = run if isinstance(run, EnsembleRun) else EnsembleRun(run)
-        layout, server = self.run.built.layout, Server(url, None if model is None else str(model))
+        layout, server = self.run.built.layout, Server(url, None if model is None else str(model), timeout)
         entries = [entry.model_dump(exclude={"class_accuracy", "confusion"}) for entry in self.run.fingerprints]
         if not entries:
             raise InputError("This run was built without fingerprints, and --zero-shot needs them; build it with them.")

@@ -9,20 +9,25 @@ import numpy as np
 from evidencekit.cases import Verdict
 from evidencekit.errors import InputError
 from evidencekit.metrics import Scores, Truth, score
+from evidencekit.presets import EMBEDDER, TIMEOUT_S, model_name
 from evidencekit.progress import log
 from evidencekit.readers import find_files
+from evidencekit.readers.documents import read_passages
 from evidencekit.runs import file_hash
 from evidencekit.tables.baselines import Baselines
 from evidencekit.tables.encoder import Encoded
 from evidencekit.tables.labels import add_spellings, class_of, distinct_labels, guess_classes, respelt_labels
 from evidencekit.tables.spec import Spec
 from evidencekit.tables.splits import TEST, TRAIN
+from evidencekit.workflows.answer_evaluation import AnswerEvaluation, evaluate_answers
+from evidencekit.workflows.answerer import Answerer
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths
 from evidencekit.workflows.detector import Detector
 from evidencekit.workflows.ensemble_evaluation import EnsembleEvaluation, evaluate_reasoner, evaluate_with
 from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
-from evidencekit.workflows.ensemble_run import ensemble_only, is_ensemble_run
-from evidencekit.workflows.ensemble_zero_shot import ZeroShotJudge
+from evidencekit.workflows.kinds import TunedRun, open_tuned
+from evidencekit.workflows.prediction import zero_shot_judge
+from evidencekit.workflows.rivals import SCORED, Rivals
 
 _FEWEST_GROUPS, _MOST_UNITS = 8, 500
 _ASKED = 50
@@ -40,7 +45,7 @@ class Caught:
 
 @dataclass(frozen=True)
 class Evaluation(Scores):
-    """The model's scores, and those of the `majority` and `boosting` baselines on the same cases."""
+    """The model's scores, and those of its baselines on the same cases. `majority` and `boosting` are always there."""
 
     baselines: dict[str, Scores]
     data: str
@@ -58,53 +63,75 @@ class Evaluation(Scores):
         return asdict(self)
 
 
+@dataclass(frozen=True)
+class _Cases:
+    """The rows of `encoded` at `index`, which have their classes by `spec`."""
+
+    spec: Spec
+    encoded: Encoded
+    index: np.ndarray
+    name: str
+    notes: list[str]
+
+
 def evaluate(
-    run: PathLike | Detector | EnsembleReasoner,
+    run: PathLike | TunedRun,
     data: Paths = (),
     *,
     false_alarm_rate: float | None = None,
     full: bool = False,
     model: PathLike | None = None,
+    server: str | None = None,
+    timeout: float = TIMEOUT_S,
+    retrieval: bool = False,
+    documents: Paths = (),
+    embedder: PathLike = EMBEDDER,
     zero_shot: str | None = None,
     temperature: float = 0.0,
-) -> Evaluation | EnsembleEvaluation:
+) -> Evaluation | EnsembleEvaluation | AnswerEvaluation:
     """Score the labelled files in `data`, whole, or else the run's test split.
 
     A test split with more distinct prompts than the preset allows is sampled, unless `full` is set.
-    `zero_shot` and `temperature` are as for `predict`.
+    `retrieval` adds the untuned model as a baseline, alone and with retrieved training cases and `documents`.
+    `server`, `timeout`, `zero_shot` and `temperature` are as for `predict`.
     """
+    paths, passages = as_paths(data), read_passages(as_paths(documents))
+    retrieval = retrieval or bool(as_paths(documents))
     if zero_shot is not None:
-        judge = ZeroShotJudge(ensemble_only(run, "zero-shot"), zero_shot, model, temperature)
-        most = None if full or as_paths(data) else _ASKED
+        if retrieval:
+            raise InputError("--retrieval sets baselines beside the tuned model; give it or --zero-shot, not both.")
+        judge = zero_shot_judge(run, zero_shot, model, temperature, server, timeout)
+        most = None if full or paths else _ASKED
         return evaluate_with(judge.run, judge.verdicts, data, most, judge.run.budget(false_alarm_rate))
-    if is_ensemble_run(run):
-        return evaluate_reasoner(EnsembleReasoner.of(run, model), data, false_alarm_rate, full)
-    assert not isinstance(run, EnsembleReasoner)
-    detector = Detector.of(run, model)
-    budget, paths = detector.budget(false_alarm_rate), as_paths(data)
-    if paths:
-        return _on_files(detector, paths, budget)
-    if full or budget != detector.budget(None):
-        return _on_test_split(detector, budget, full)
-    return detector.folder.cached(
-        "evaluate",
-        {"false-alarm rate": budget},
-        lambda: _on_test_split(detector, budget, full),
-        lambda path: detector.folder.read(path.name, Evaluation),
-    )
+    opened = open_tuned(run, model, server, timeout)
+    opened.budget(false_alarm_rate)
+    rivals = Rivals(opened, passages, model_name(embedder)) if retrieval else None
+    if isinstance(opened, Answerer):
+        return evaluate_answers(opened, paths, full, rivals)
+    budget = opened.budget(false_alarm_rate)
+
+    def compute() -> Evaluation | EnsembleEvaluation:
+        if isinstance(opened, EnsembleReasoner):
+            return evaluate_reasoner(opened, paths, opened.budget(budget), full, rivals)
+        return _on_files(opened, paths, budget, full, rivals) if paths else _on_test_split(opened, budget, full, rivals)
+
+    if paths or full or rivals or server or budget != opened.budget(None):
+        return compute()
+    folder = opened.folder
+    kind: Any = Evaluation if isinstance(opened, Detector) else EnsembleEvaluation
+    return folder.cached("evaluate", {"false-alarm rate": budget}, compute, lambda path: folder.read(path.name, kind))
 
 
-def _on_test_split(detector: Detector, budget: float | None, full: bool) -> Evaluation:
+def _on_test_split(detector: Detector, budget: float | None, full: bool, rivals: Rivals | None) -> Evaluation:
     encoded, side = detector.stored
-    test = np.flatnonzero(side == TEST)
-    index, weights = detector.sample(encoded, test, len(test) if full else detector.preset.scored)
-    notes = []
-    if len(index) < len(test):
-        notes.append(f"Estimated from a weighted sample of {len(index):,} cases; `evaluate --full` scores them all.")
-    return _evaluate(detector, detector.spec, encoded, index, weights, budget, "the test split", len(test), notes)
+    most = None if full else SCORED if rivals else detector.preset.scored
+    cases = _Cases(detector.spec, encoded, np.flatnonzero(side == TEST), "the test split", [])
+    return _evaluate(detector, cases, most, budget, rivals)
 
 
-def _on_files(detector: Detector, paths: list[Path], budget: float | None) -> Evaluation:
+def _on_files(
+    detector: Detector, paths: list[Path], budget: float | None, full: bool, rivals: Rivals | None
+) -> Evaluation:
     tables, spec = detector.read(paths), detector.spec
     values = distinct_labels(tables, spec)
     respelt = respelt_labels(values, spec.classes)
@@ -125,20 +152,21 @@ def _on_files(detector: Detector, paths: list[Path], budget: float | None) -> Ev
     if seen := [str(file) for file in find_files(paths) if file.is_file() and file_hash(file) in hashes]:
         notes.append(f"The run was built from {', '.join(seen)}, so these figures can include its training rows.")
     name = tables[0].source if len(tables) == 1 else f"{len(tables)} files"
-    return _evaluate(detector, spec, encoded, index, np.ones(len(index)), budget, name, len(index), notes)
+    most = SCORED if rivals and not full else None
+    return _evaluate(detector, _Cases(spec, encoded, index, name, notes), most, budget, rivals)
 
 
 def _evaluate(
-    detector: Detector,
-    spec: Spec,
-    encoded: Encoded,
-    index: np.ndarray,
-    weights: np.ndarray,
-    budget: float | None,
-    name: str,
-    cases: int,
-    notes: list[str],
+    detector: Detector, cases: _Cases, most: int | None, budget: float | None, rivals: Rivals | None
 ) -> Evaluation:
+    """On all the cases, or on those that read as one of about `most` prompts."""
+    spec, encoded, name, notes = cases.spec, cases.encoded, cases.name, cases.notes
+    index, weights = detector.sample(encoded, cases.index, most or len(cases.index))
+    if len(index) < len(cases.index):
+        notes = [
+            f"Estimated from a weighted sample of {len(index):,} cases; `evaluate --full` scores them all.",
+            *notes,
+        ]
     about, known = encoded.rows.about[index], detector.decision.labels
     unseen = sorted(set(about["label"]) - set(known))
     labels = known + unseen
@@ -155,20 +183,25 @@ def _evaluate(
     stored, side = detector.stored
     fitted = Baselines(detector.encoder, stored.rows, side == TRAIN, known, detector.seed)
     odds = {"majority": fitted.majority(index), "boosting": fitted.boosting(encoded.rows, index)}
+    baselines = {kind: score(truth, p.argmax(axis=1), p.max(axis=1)) for kind, p in odds.items()}
+    for kind, rival in rivals.deciders(detector).items() if rivals else ():
+        log.info("Scoring the %s baseline", kind)
+        probabilities, given = rival.judge(encoded, index, budget)
+        baselines[kind] = score(truth, given, probabilities[np.arange(len(given)), given])
 
     notes = [*notes, f"Intervals hold 95% of a bootstrap over {'groups' if grouped else 'rows'}."]
     if unseen:
         notes.append(f"Never trained on, so they can be detected but not named: {', '.join(unseen)}.")
     if budget is not None:
-        notes.append(f"The model is held to a false-alarm rate of {budget:g} on validation; the baselines are not.")
+        notes.append(f"The model is held to a false-alarm rate of {budget:g} on validation; boosting is not.")
     if detector.built.summary.no_signal:
         notes.append(detector.built.summary.no_signal)
     kinds = np.array([answer.kind for answer in truth.answers])[classes]
     return Evaluation(
         **vars(scores),
-        baselines={kind: score(truth, p.argmax(axis=1), p.max(axis=1)) for kind, p in odds.items()},
+        baselines=baselines,
         data=name,
-        cases=cases,
+        cases=len(cases.index),
         scored_cases=len(index),
         needs_review=float(np.average([verdict.needs_review for verdict in verdicts], weights=weights)),
         benign=_caught(verdicts, weights * (kinds == "benign")),

@@ -18,14 +18,16 @@ from evidencekit.explainers.incidents import REVIEW, Incident, find_incidents, l
 from evidencekit.explainers.threat_reports import ThreatReport
 from evidencekit.explainers.topology import load_topology
 from evidencekit.progress import counted, log
+from evidencekit.runs import NO_EVIDENCE
 from evidencekit.tables.encoder import Encoded
 from evidencekit.tables.splits import TEST
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths
 from evidencekit.workflows.baseline import Baseline
-from evidencekit.workflows.detector import Detector, open_run
+from evidencekit.workflows.detector import Detector
 from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
 from evidencekit.workflows.ensemble_reports import Judged
 from evidencekit.workflows.ensemble_run import is_ensemble_run
+from evidencekit.workflows.kinds import open_any
 from evidencekit.workflows.outputs import check_outputs, write_beside, write_page
 
 _ATTRIBUTIONS = {"ablation": ABLATION, "gradients": GRADIENTS}
@@ -70,8 +72,9 @@ def explain(
             judged.write_page(reports, Path(report), f"In {scope}.")
         write_beside(reports, [one for one in reports if one.verdict.severity != NONE], figure, ocsf)
         return reports
-    assert not isinstance(run, EnsembleReasoner)
-    opened = open_run(run, model)
+    opened = open_any(run, model)
+    if not isinstance(opened, Detector | Baseline):
+        raise InputError(NO_EVIDENCE.format(opened.folder.path))
     budget = opened.budget(false_alarm_rate)
     if isinstance(opened, Baseline) and (methods or generate):
         raise InputError("A run made from a baseline has no language model; drop --generate and --attribution.")

@@ -50,13 +50,14 @@ def run(
     preset: str | Preset = "cpu",
     model: PathLike | None = None,
     steps: int | None = None,
+    qlora: bool | None = None,
     false_alarm_rate: float | None = None,
     topology: PathLike | None = None,
     overwrite: bool = False,
 ) -> Result:
     """Build, tune, evaluate and explain, and write `report.html`. Stages that `out` already holds are reused."""
     check_budget(false_alarm_rate)
-    settings = find_preset(preset, model, steps)
+    settings = find_preset(preset, model, steps, qlora)
     if topology is not None:
         load_topology(Path(topology))
 

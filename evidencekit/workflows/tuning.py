@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evidencekit.cases import Decision, Statements, Variation
+from evidencekit.cases import OPEN, Decision, Statements, Variation
 from evidencekit.ensembles import MEMBER
+from evidencekit.errors import InputError
+from evidencekit.llm import processes
+from evidencekit.llm.adapters import save_adapter
 from evidencekit.llm.calibration import calibrate, check_budget
-from evidencekit.llm.lessons import Lessons, weighted_sample
-from evidencekit.llm.tokens import Frame
+from evidencekit.llm.lessons import Lessons, read_stored_pairs, weighted_sample
 from evidencekit.presets import Preset, find_preset
 from evidencekit.progress import log
-from evidencekit.runs import RunFolder, file_hash, write_json
+from evidencekit.qa_builders.pairs import PairsSummary
+from evidencekit.runs import NO_ALARMS, PAIRS, RunFolder, file_hash, write_json
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.splits import TRAIN
 from evidencekit.tables.variations import vary
 from evidencekit.workflows.arguments import PathLike
 from evidencekit.workflows.building import Built, stored_rows
 from evidencekit.workflows.ensemble_run import DECISIONS, EnsembleRun, is_ensemble_run
+from evidencekit.workflows.tuned import Tuned
 
 if TYPE_CHECKING:
     from evidencekit.llm.scoring import Reasoner
@@ -32,23 +35,6 @@ if TYPE_CHECKING:
 _MOST_VARIED = 12_000
 _MEMBER_WEIGHT = 0.4
 """The trusted member is chosen among those that name the final class, so it has the least riding on it."""
-
-
-@dataclass(frozen=True)
-class Tuned:
-    """What `tuning.json` holds. `history` has the validation Brier score at each check."""
-
-    preset: Preset
-    frame: Frame
-    weights: int
-    """A checksum of the base model, on which alone the adapter means anything."""
-    history: list[dict[str, float]]
-    kept_step: int
-
-    def load(self, folder: RunFolder, model: str, decision: Decision) -> Reasoner:
-        from evidencekit.llm.scoring import Reasoner
-
-        return Reasoner.tuned(model, decision, self.frame, folder.path / "adapter", self.weights)
 
 
 @dataclass(frozen=True)
@@ -66,43 +52,46 @@ def tune(
     preset: str | Preset | None = None,
     model: PathLike | None = None,
     steps: int | None = None,
+    qlora: bool | None = None,
     false_alarm_rate: float | None = None,
     overwrite: bool = False,
 ) -> Tuned:
     """Tune on the run's training split. Settings that are not given stay as the run last had them.
 
+    `qlora` says whether to tune on a 4-bit base. By default, only a model that would not fit otherwise is.
     `false_alarm_rate` is the share of harmless validation cases that may get an attack verdict. It becomes the run's
     default, and changing it does not tune again.
     """
     check_budget(false_alarm_rate)
+    processes.check_shared()
     folder = RunFolder(Path(run))
     subjects, seed = _subjects(folder)
-    settings = find_preset(preset or folder.setting("preset", Preset) or "cpu", model, steps)
+    if not subjects and false_alarm_rate is not None:
+        raise InputError(NO_ALARMS.format(run))
+    settings = find_preset(preset or folder.setting("preset", Preset) or "cpu", model, steps, qlora)
     splits = [folder.path / "dataset" / f"{name}.jsonl" for name in ("train", "validation")]
 
     def fit(scratch: Path) -> None:
-        from evidencekit.llm.scoring import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Reasoner
+        from evidencekit.llm.models import check_model
 
-        reasoner = Reasoner.untuned(settings.model, subjects[0].decision, tuning=True)
-        from evidencekit.llm.models import checksum
-        from evidencekit.llm.tuning import Course, tune_adapter
+        check_model(settings.model)
+        if subjects:
+            from evidencekit.llm.tuning import Course, tune_adapter
 
-        weights, courses = checksum(reasoner.model), []
-        for subject in subjects:
-            train, validation = (Lessons.read(path, subject.decision) for path in splits)
-            variations = _variations(subject, seed) if settings.varied and train.counts.any(axis=0).sum() > 1 else {}
-            weight = _MEMBER_WEIGHT if subject.decision.name == MEMBER else 1.0
-            courses.append(Course(subject.decision, train, variations, validation, weight))
-        prompts = sum(len(course.train.statements) for course in courses)
-        log.info("Tuning %s on %s distinct prompts", settings.model, f"{prompts:,}")
-        adapted, stopping = tune_adapter(reasoner, courses, settings, seed)
-        adapted.save_pretrained(scratch / "adapter", save_embedding_layers=False)
-        # safetensors writes for the owner alone, whatever the umask.
-        shutil.copymode(scratch / "adapter" / ADAPTER_CONFIG, scratch / "adapter" / ADAPTER_WEIGHTS)
-        write_json(
-            scratch / "tuning.json",
-            Tuned(settings, reasoner.tokenizer.frame, weights, stopping.history, stopping.kept_step),
-        )
+            courses = [Course(subject.decision, *_lessons(subject, splits, settings, seed)) for subject in subjects]
+            prompts = sum(len(course.train.statements) for course in courses)
+            log.info("Tuning %s on %s distinct prompts", settings.model, f"{prompts:,}")
+            teach = partial(tune_adapter, courses=courses, preset=settings, seed=seed)
+        else:
+            from evidencekit.llm.answering import tune_answers
+
+            train, validation = map(read_stored_pairs, splits)
+            log.info("Tuning %s on %s questions", settings.model, f"{len(train):,}")
+            teach = partial(tune_answers, splits=(train, validation), preset=settings, seed=seed)
+        processes.tell(job := partial(_fit, teach, settings))
+        adapted, made = job()
+        save_adapter(adapted, scratch / "adapter")
+        write_json(scratch / "tuning.json", made)
 
     @cache
     def reloaded() -> Reasoner:
@@ -125,13 +114,34 @@ def tune(
     tuned = folder.read("tuning.json", Tuned)
     if is_ensemble_run(run):
         folder.ensure(DECISIONS, {}, fit_each)
-    else:
+    elif subjects:
         folder.ensure("calibrate", {}, partial(fit_calibration, subjects[0].decision))
     return tuned
 
 
+def _fit(teach: Callable[[Reasoner], tuple[Any, Any]], settings: Preset) -> tuple[Any, Tuned]:
+    """Every process runs this."""
+    from evidencekit.llm.models import is_four_bit, stored_checksum
+    from evidencekit.llm.scoring import Reasoner
+
+    reasoner = Reasoner.untuned(settings.model, OPEN, tuning=True, four_bit=settings.qlora)
+    weights, frame = stored_checksum(settings.model, reasoner.model), reasoner.tokenizer.frame
+    adapted, stopping = teach(reasoner)
+    return adapted, Tuned(settings, frame, weights, stopping.history, stopping.kept_step, is_four_bit(reasoner.model))
+
+
+def _lessons(
+    subject: _Subject, splits: list[Path], settings: Preset, seed: int
+) -> tuple[Lessons, dict[Statements, Variation], Lessons, float]:
+    train, validation = (Lessons.read(path, subject.decision) for path in splits)
+    variations = _variations(subject, seed) if settings.varied and train.counts.any(axis=0).sum() > 1 else {}
+    return train, variations, validation, _MEMBER_WEIGHT if subject.decision.name == MEMBER else 1.0
+
+
 def _subjects(folder: RunFolder) -> tuple[list[_Subject], int]:
-    """And the run's seed."""
+    """And the run's seed. A run of plain questions has none."""
+    if PAIRS in folder.stages():
+        return [], folder.read("pairs.json", PairsSummary).seed
     if is_ensemble_run(folder.path):
         run = EnsembleRun(folder.path)
         questions = run.built.questions.items()

@@ -1,0 +1,85 @@
+"""The commands that put a tuned run to work: `export` and `watch`."""
+
+import shlex
+import signal
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import evidencekit
+from evidencekit.cli import printing
+from evidencekit.cli.options import Budget, Json, Moved, Run, Server, Timeout, Window
+from evidencekit.presets import TIMEOUT_S
+
+
+def export(
+    run: Run,
+    quant: Annotated[
+        str, typer.Option(metavar="NAME", help="f16, q8_0, q4_0, a K-quant such as q4_k_m, or none for no GGUF.")
+    ] = "q8_0",
+    out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="In place of RUN/export.")] = None,
+    min_agreement: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Fail under this share of the tuned model's answers.")
+    ] = None,
+    model: Moved = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export.")] = False,
+    json: Json = False,
+) -> None:
+    """Merge and quantize the tuned model, for llama.cpp and Ollama."""
+    made = evidencekit.export(run, quant=quant, out=out, min_agreement=min_agreement, model=model, overwrite=overwrite)
+    if json:
+        printing.json_lines({"path": str(path), **vars(found)} for path, found in made.items())
+        return
+    last, found = made.popitem()
+    printing.table(
+        ["folder", "MB", "agreement", found.answers],
+        (
+            [str(path), round(one.bytes / 1e6), one.agreement, one.compared]
+            for path, one in (made | {last: found}).items()
+        ),
+    )
+    if made:
+        gguf, modelfile = (shlex.quote(str(last / name)) for name in ("model.gguf", "Modelfile"))
+        printing.say("Serve it with either of these:", f"  llama-server -m {gguf} -c 2048")
+        printing.say(f"  ollama create {found.mark} -f {modelfile}")
+
+
+def watch(
+    run: Run,
+    file: Annotated[Path, typer.Argument(help="A delimited or JSON-lines log, or - for standard input.")],
+    alerts: Annotated[bool, typer.Option("--alerts", help="Print only attacks and rows that need review.")] = False,
+    once: Annotated[bool, typer.Option("--once", help="Stop at the end of the file.")] = False,
+    new: Annotated[bool, typer.Option("--new", help="Take the rows that are there already only as history.")] = False,
+    state: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to keep the place in the log.")] = None,
+    restart: Annotated[bool, typer.Option("--restart", help="Forget that place, and read from the top.")] = False,
+    false_alarm_rate: Budget = None,
+    model: Moved = None,
+    server: Server = None,
+    timeout: Timeout = TIMEOUT_S,
+    window: Window = None,
+) -> None:
+    """Follow a growing log, and print a verdict for each row as it comes."""
+    verdicts = evidencekit.watch(
+        run,
+        file,
+        once=once,
+        new=new,
+        state=state,
+        restart=restart,
+        false_alarm_rate=false_alarm_rate,
+        model=model,
+        window=window,
+        server=server,
+        timeout=timeout,
+    )
+    # A service manager stops a program with this signal, and the place in the log is to be saved then too.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), closing(verdicts):
+        for verdict in verdicts:
+            if not alerts or verdict.attack or verdict.needs_review:
+                printing.json_lines([verdict.to_json()])
+                sys.stdout.flush()
+    signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,56 @@
+"""A stored adapter, and the tuned model that it makes of its base."""
+
+import hashlib
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evidencekit.errors import InputError
+
+CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_FIX = "restore it, or tune again with --overwrite"
+
+
+@dataclass(frozen=True)
+class Adapter:
+    folder: Path
+    base: str
+    weights: int
+    """The checksum of the base model that it was tuned on."""
+    mark: str
+    """Tells it from every other adapter. An export carries it, so that a server's model can be recognised."""
+
+    @classmethod
+    def at(cls, folder: Path, base: str, weights: int) -> "Adapter":
+        # peft would look on the Hub for whatever it does not find here.
+        for file in (folder / CONFIG, folder / WEIGHTS):
+            if not file.is_file():
+                raise InputError(f"{file} is missing; {_FIX}.")
+        with (folder / WEIGHTS).open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        return cls(folder.absolute(), base, weights, f"evidencekit-{digest[:16]}")
+
+    def load(self, four_bit: bool | None = None) -> Any:
+        """Merged into the unquantized base. If that does not fit, it stays apart, beside the 4-bit weights."""
+        from peft import PeftModel
+
+        from evidencekit.llm.models import is_four_bit, load_model, stored_checksum
+
+        model = load_model(self.base, four_bit=four_bit)
+        if stored_checksum(self.base, model) != self.weights:
+            raise InputError(
+                f"The model {self.base} has other weights than the one that this run was tuned on; "
+                "give --model that one, or tune again with --overwrite."
+            )
+        try:
+            adapted = PeftModel.from_pretrained(model, self.folder)
+        except Exception as error:  # JSON, safetensors, peft and torch share no base class.
+            raise InputError(f"{self.folder} is damaged; {_FIX}.") from error
+        return (adapted.get_base_model() if is_four_bit(model) else adapted.merge_and_unload()).eval()
+
+
+def save_adapter(adapted: Any, folder: Path) -> None:
+    adapted.save_pretrained(folder, save_embedding_layers=False)
+    # safetensors writes for the owner alone, whatever the umask.
+    shutil.copymode(folder / CONFIG, folder / WEIGHTS)

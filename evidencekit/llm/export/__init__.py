@@ -1,0 +1,1 @@
+"""A tuned model in the forms that other programs serve."""

@@ -1,0 +1,134 @@
+"""`export`: the tuned model, merged and quantized, and how far that has moved its answers."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from evidencekit.errors import InputError
+from evidencekit.llm.export.forms import HUGGING_FACE, find_form
+from evidencekit.llm.lessons import Lessons
+from evidencekit.progress import log
+from evidencekit.runs import EXPORT, EXPORTED, RunFolder, write_json
+from evidencekit.saving import is_writable, replacing
+from evidencekit.workflows.answerer import Answerer
+from evidencekit.workflows.arguments import PathLike, check_range
+from evidencekit.workflows.kinds import TunedRun, open_tuned
+
+if TYPE_CHECKING:
+    from evidencekit.llm.scoring import Reasoner
+
+_PROMPTS = 1000
+_LEAST_AGREEMENT = {"verdicts": 0.97, "next tokens": 0.9}
+"""In free text many tokens are near ties, which any rounding turns."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    """What `export.json` holds. `agreement` is the share of `compared` answers that are the tuned model's."""
+
+    form: str
+    mark: str
+    bytes: int
+    agreement: float
+    compared: int
+    answers: str
+    """What those are: `verdicts` on distinct validation prompts, or `next tokens` of validation answers."""
+
+
+def export(
+    run: PathLike | TunedRun,
+    *,
+    quant: str = "q8_0",
+    out: PathLike | None = None,
+    min_agreement: float | None = None,
+    model: PathLike | None = None,
+    overwrite: bool = False,
+) -> dict[Path, Exported]:
+    """Write a Hugging Face folder and, unless `quant` is `none`, one with GGUF and a Modelfile, under `out`.
+
+    `out` is the run's `export` folder by default. A form that agrees with the tuned model too seldom is not kept.
+    """
+    check_range("min-agreement", min_agreement, 0, 1)
+    form, own = find_form(quant), open_tuned(run, model)
+    root, adapter = own.folder.path / EXPORT if out is None else Path(out), own.tuned.adapter(own.folder, own.model)
+    folders = {name: root / name for name in (HUGGING_FACE, form)}
+    made = {name: _kept(folder, adapter.mark, overwrite) for name, folder in folders.items()}
+    kind = "next tokens" if isinstance(own, Answerer) else "verdicts"
+    least = _LEAST_AGREEMENT[kind] if min_agreement is None else min_agreement
+
+    from evidencekit.llm.export.writing import GGUF, check_gguf, read_back, write_folder, write_gguf
+    from evidencekit.llm.models import is_four_bit, load_config
+    from evidencekit.llm.scoring import Reasoner
+
+    def finish(name: str, scratch: Path, exported: Reasoner) -> None:
+        same = _answers(own, exported) == tuned_answers()
+        size = sum(file.stat().st_size for file in scratch.iterdir())
+        made[name] = found = Exported(name, adapter.mark, size, float(same.mean()), len(same), kind)
+        _check(found, least)
+        write_json(scratch / EXPORTED, found)
+        shutil.rmtree(folders[name], ignore_errors=True)
+
+    def reloaded(folder: Path) -> Reasoner:
+        return Reasoner.untuned(str(folder.absolute()), asked, own.tuned.frame, four_bit=False)
+
+    asked, tuned_answers = own.decision, cache(lambda: _answers(own, own.reasoner))
+    if form != HUGGING_FACE:
+        check_gguf(load_config(own.model), form)
+    if not made[HUGGING_FACE]:
+        log.info("Merging the adapter into %s", own.model)
+        merged = adapter.load(four_bit=False) if is_four_bit(own.reasoner.model) else own.reasoner.model
+        with replacing(folders[HUGGING_FACE]) as scratch:
+            write_folder(scratch, merged, own.reasoner.tokenizer, adapter.mark)
+            finish(HUGGING_FACE, scratch, reloaded(scratch))
+    if not made[form]:
+        log.info("Writing GGUF as %s", form)
+        with replacing(folders[form]) as scratch:
+            scratch.mkdir()
+            exported = reloaded(folders[HUGGING_FACE])
+            write_gguf(scratch, exported.model, exported.tokenizer, adapter.mark, form)
+            read_back(scratch / GGUF, exported.model)
+            finish(form, scratch, exported)
+    return {folders[name]: _check(found, least) for name, found in made.items() if found}
+
+
+def _kept(folder: Path, mark: str, overwrite: bool) -> Exported | None:
+    """What an earlier call made of this very adapter, if it may stay."""
+    if (folder / EXPORTED).is_file() and not overwrite:
+        found = RunFolder(folder).read(EXPORTED, Exported)
+        if found.mark != mark:
+            raise InputError(f"{folder} holds the export of another tuned model; add --overwrite, or give --out.")
+        return found
+    if folder.exists() and not (folder / EXPORTED).is_file():
+        raise InputError(f"{folder} exists and is not an export; give --out another folder.")
+    if not is_writable(folder):
+        raise InputError(f"{folder} cannot be written; give --out another folder.")
+    return None
+
+
+def _check(found: Exported, least: float) -> Exported:
+    if found.agreement < least:
+        raise InputError(
+            f"As {found.form}, the model gives only {found.agreement:.1%} of {found.compared:,} {found.answers} as the "
+            f"tuned one does; choose a finer --quant, or lower --min-agreement from {least:g}."
+        )
+    return found
+
+
+def _answers(run: TunedRun, reasoner: Reasoner) -> np.ndarray:
+    """Distinct prompts count alike, or the many benign rows would hide a change in the few attacks."""
+    if isinstance(run, Answerer):
+        from evidencekit.llm.answering import likeliest_tokens
+
+        return likeliest_tokens(reasoner, run.pairs("validation"))
+    answers, budget = [], run.budget(None)
+    for decider in run.deciders.values():
+        lessons = Lessons.read(run.folder.path / "dataset" / "validation.jsonl", decider.decision)
+        cases, _ = lessons.sample(_PROMPTS // len(run.deciders), decider.seed)
+        answers.append(decider.using(reasoner.asking(decider.decision)).answer(cases, budget)[1])
+    return np.concatenate(answers)

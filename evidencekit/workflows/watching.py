@@ -1,0 +1,113 @@
+"""`watch`: a verdict on each row of a log as it is written."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from evidencekit.cases import Verdict
+from evidencekit.errors import InputError
+from evidencekit.presets import TIMEOUT_S
+from evidencekit.progress import log
+from evidencekit.readers.files import opened
+from evidencekit.readers.following import Lines, follow_file, follow_pipe
+from evidencekit.readers.growing import Growing
+from evidencekit.threats import EnsembleVerdict
+from evidencekit.workflows.arguments import PathLike
+from evidencekit.workflows.kinds import open_any
+from evidencekit.workflows.watch_state import Bookmark, StateFile
+from evidencekit.workflows.watched import Watched, watched
+
+if TYPE_CHECKING:
+    from evidencekit.workflows.kinds import AnyRun
+
+_SAVE_S = 1.0
+
+
+def watch(
+    run: PathLike | AnyRun,
+    file: PathLike,
+    *,
+    once: bool = False,
+    new: bool = False,
+    state: PathLike | None = None,
+    restart: bool = False,
+    false_alarm_rate: float | None = None,
+    model: PathLike | None = None,
+    window: int | None = None,
+    server: str | None = None,
+    timeout: float = TIMEOUT_S,
+) -> Generator[Verdict | EnsembleVerdict, None, None]:
+    """The verdicts that `predict` gives, on the rows of `file` that no earlier call gave one. `-` is standard input.
+
+    It waits for more rows, unless `once` is set. With `new`, the rows that are there already serve only as history.
+    The place in the file is kept in the file `state`, which is under the run by default, and `restart` forgets it.
+    """
+    path, piped = Path(file), str(file) == "-"
+    if not piped and not path.exists():
+        raise InputError(f"{path} does not exist; check the path.")
+    if (piped or not (path.is_file() or path.is_dir())) and (new or state is not None):
+        raise InputError("--new and --state are for a file, and a pipe cannot be read again; leave them out.")
+    own = open_any(run, model, server, timeout)
+    judge = watched(own, false_alarm_rate, window)
+
+    def verdicts() -> Generator[Verdict | EnsembleVerdict, None, None]:
+        if piped:
+            yield from _Watcher(judge, "stdin", Bookmark(), None).judge(follow_pipe(sys.stdin.buffer), new)
+        elif not (path.is_file() or path.is_dir()):
+            with opened(path) as pipe:
+                yield from _Watcher(judge, str(path), Bookmark(), None).judge(follow_pipe(pipe), new)
+        else:
+            with closing(StateFile(own.folder, path, state)) as kept:
+                mark = Bookmark() if restart else kept.load()
+                if mark.given:
+                    log.info("Going on after row %s of %s; --restart reads it from the top.", f"{mark.given:,}", path)
+                yield from _Watcher(judge, str(path), mark, kept).judge(follow_file(path, mark.position, once), new)
+
+    return verdicts()
+
+
+class _Watcher:
+    def __init__(self, judge: Watched, source: str, mark: Bookmark, kept: StateFile | None) -> None:
+        self._judge, self._source, self._kept = judge, source, kept
+        self._mark, self._saved, self._saved_at = mark, mark, time.monotonic()
+        self._table = Growing(source, judge.header, judge.cast)
+
+    def judge(self, blocks: Iterator[Lines], quiet: bool) -> Iterator[Verdict | EnsembleVerdict]:
+        """Its place is saved only after a verdict is handed over, so a crash can repeat some but never lose one."""
+        self._judge.prepare()
+        log.info("Watching %s", self._source)
+        try:
+            for lines in blocks:
+                if lines.data:
+                    yield from self._block(lines, quiet)
+                quiet = quiet and bool(lines.data)
+                if time.monotonic() - self._saved_at > _SAVE_S:
+                    self._save()
+            self._table.finish(self._mark.table)
+        finally:
+            self._save()
+
+    def _block(self, lines: Lines, quiet: bool) -> Iterator[Verdict | EnsembleVerdict]:
+        parts, table = self._table.read(self._mark.table, lines.data, lines.opening)
+        history = self._mark.history
+        if parts:
+            rows = pl.concat(parts, how="diagonal")
+            for verdict in [] if quiet else self._judge.verdicts(history, rows):
+                if verdict.row > self._mark.given:
+                    self._mark = replace(self._mark, given=verdict.row)
+                    yield verdict
+            history = self._judge.remember(history, rows)
+        self._mark = Bookmark(lines.after, table, max(self._mark.given, table.rows), history)
+
+    def _save(self) -> None:
+        if self._kept and self._mark is not self._saved:
+            self._kept.save(self._mark)
+            self._saved, self._saved_at = self._mark, time.monotonic()
