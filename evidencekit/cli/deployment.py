@@ -1,5 +1,6 @@
 """The commands that put a tuned run to work: `export` and `watch`."""
 
+import os
 import shlex
 import signal
 import sys
@@ -13,6 +14,8 @@ import evidencekit
 from evidencekit.cli import printing
 from evidencekit.cli.options import Budget, Json, Moved, Run, Server, Timeout, Window
 from evidencekit.presets import TIMEOUT_S
+
+_FOR_ONE_ROW = {"POLARS_MAX_THREADS": "1", "POLARS_ENGINE_AFFINITY": "in-memory", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def export(
@@ -62,6 +65,9 @@ def watch(
     window: Window = None,
 ) -> None:
     """Follow a growing log, and print a verdict for each row as it comes."""
+    # On one row, handing work to other threads takes longer than the work, and they then spin on the model's cores.
+    for name, value in _FOR_ONE_ROW.items() if "polars" not in sys.modules else ():
+        os.environ.setdefault(name, value)
     verdicts = evidencekit.watch(
         run,
         file,

@@ -1,8 +1,10 @@
 """Scoring with all the work left out that no answer depends on. The logits are those of the plain model."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from copy import deepcopy
 from itertools import chain
+from operator import itemgetter
 from os.path import commonprefix
 from typing import Any
 
@@ -15,7 +17,9 @@ from evidencekit.llm.packing import answer_logits, pack, shares_prefixes
 from evidencekit.llm.precision import memory
 from evidencekit.llm.tokens import Ids
 
-_ROWS_HINT = 256
+_ROWS_HINT, _FEW_ROWS, _ROWS_STEP = 256, 64, 6
+_MOST_KNOWN, _KNOWN_BYTES = 64, 2**27
+"""For the keys and values of recent prompts."""
 _PACKED_SHARE = 0.2
 """A model that takes more of the memory than this is not given a second, packed copy of its weights."""
 
@@ -30,7 +34,10 @@ class _OneDnnLinear(torch.nn.Module):
         self._bias = None if layer.bias is None else layer.bias.data
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x, self._weights, self._bias, "none", [], "")
+        # A kernel is compiled for each number of rows, which for a single prompt takes longer than the product.
+        rows = x.shape[1]
+        even = torch.nn.functional.pad(x, (0, 0, 0, -rows % _ROWS_STEP)) if rows < _FEW_ROWS else x
+        return torch.ops.mkldnn._linear_pointwise(even, self._weights, self._bias, "none", [], "")[:, :rows]
 
 
 class _AtAnswers(torch.nn.Module):
@@ -57,8 +64,7 @@ class Engine:
 
     def __init__(self, model: Any) -> None:
         self.model, self._places = model, list[int]()
-        self._known: Ids = ()
-        self._states: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._known: dict[Ids, list[tuple[torch.Tensor, torch.Tensor]]] = {}
         self._lean = shares_prefixes(model) and not hasattr(model, "peft_config")
         # On a CPU, attention over a larger tree costs more than larger products save.
         self.batch_tokens = 2048 if model.device.type == "cuda" else 256 if self._lean else 512
@@ -76,18 +82,26 @@ class Engine:
 
     @torch.no_grad()
     def logits(self, codes: list[int], prompts: Sequence[Ids]) -> np.ndarray:
-        """Of one batch. The opening that it shares with the last prompt before it is not worked out again."""
+        """Of one batch. The opening that it shares with a recent prompt is not worked out again."""
         if not self._lean:
             return answer_logits(self.model, codes, pack(self.model, prompts))
-        shared, cache = len(commonprefix([self._known, *(ids[:-1] for ids in prompts)])), DynamicCache()
-        for at, (keys, values) in enumerate(self._states if shared else ()):
+        opening = tuple(commonprefix([ids[:-1] for ids in prompts]))
+        known, shared = self._nearest(opening)
+        cache = DynamicCache()
+        for at, (keys, values) in enumerate(self._known[known] if shared else ()):
             cache.update(keys[:, :, :shared], values[:, :, :shared], at)
         packed = pack(self.model, [ids[shared:] for ids in prompts], after=shared)
         self._places[:] = [int(places[-1]) for places in packed.places]
         logits = answer_logits(self.model, codes, packed, cache=cache, use_cache=True)
-        path = torch.from_numpy(np.r_[:shared, shared + packed.places[-1]]).to(self.model.device)
-        self._states = [
-            (layer.keys.index_select(2, path), layer.values.index_select(2, path)) for layer in cache.layers
-        ]
-        self._known = prompts[-1]
+        path = slice(None) if len(prompts) == 1 else np.r_[:shared, shared + packed.places[-1]]
+        states = self._known[prompts[-1]] = [(one.keys[:, :, path], one.values[:, :, path]) for one in cache.layers]
+        most = max(1, min(_MOST_KNOWN, _KNOWN_BYTES // (2 * len(states) * states[0][0].nbytes)))
+        self._known = dict(list(self._known.items())[-most:])
         return logits
+
+    def _nearest(self, opening: Ids) -> tuple[Ids, int]:
+        """The known prompt that shares most of it, which in sorted order is a neighbour; and how much that is."""
+        ordered = sorted(self._known)
+        at = bisect(ordered, opening)
+        shares = {ids: len(commonprefix([ids, opening])) for ids in ordered[max(0, at - 1) : at + 1]}
+        return max(shares.items(), key=itemgetter(1), default=((), 0))

@@ -106,7 +106,7 @@ class Columns(Mapping[str, pl.Series]):
         positions, small = pl.Series(index, dtype=pl.UInt32), len(index) * len(self) <= HELD_CELLS
 
         def gathered(name: str) -> pl.Series:
-            return self[name].gather(positions)
+            return self[name][positions]
 
         read = cache(gathered) if small else gathered
         return Columns({name: [Piece(len(index), partial(read, name))] for name in self})

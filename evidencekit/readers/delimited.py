@@ -14,7 +14,7 @@ import polars as pl
 
 from evidencekit.errors import InputError
 
-from .grid import Grid, by_position
+from .grid import Grid, unstacked
 from .limits import check_shape
 
 SEPARATORS = [",", ";", "\t", "|"]
@@ -117,4 +117,6 @@ def _split_quoted(source: str, text: str, separator: str, before: int) -> tuple[
         )
     inner = quoted.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
     fields = fields.scatter(opened, inner.zip_with(quoted.str.ends_with('"'), quoted))
-    return by_position([fields.gather((starts + at).set(widths <= at, None)) for at in range(width)]), widths
+    across = np.arange(width)[:, None]
+    places = pl.Series((starts.to_numpy() + across).ravel()).set(pl.Series((widths.to_numpy() <= across).ravel()), None)
+    return unstacked(fields.gather(places), width), widths

@@ -17,7 +17,7 @@ from .files import opened
 from .text import utf16_mark, whole_lines
 
 BLOCK_BYTES = 2**21
-_POLL_S, _SIGNED_BYTES = 0.003, 2048
+_POLL_S, _SIGNED_BYTES = 0.002, 2048
 
 
 @dataclass(frozen=True)

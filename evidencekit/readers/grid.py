@@ -19,3 +19,9 @@ class Grid:
 def by_position(columns: list[pl.Series]) -> pl.DataFrame:
     """A frame with neutral column names, because a user's may repeat or be taken by polars for patterns."""
     return pl.DataFrame([column.alias(str(index)) for index, column in enumerate(columns)])
+
+
+def unstacked(cells: pl.Series, width: int) -> pl.DataFrame:
+    """Of columns that lie end to end. Working on those takes one call, where a short table's cost is all in calls."""
+    height = len(cells) // width
+    return by_position([cells.slice(at * height, height) for at in range(width)])

@@ -14,11 +14,15 @@ GROUP_MARKS = " \u00a0\u202f\u2009'\u2019"
 OTHER_MARK = {".": ",", ",": "."}
 # The Unicode minus, the infinity sign, and the full-width forms that an East Asian keyboard types.
 RESPELLINGS = {"\u2212": "-", "\u221e": "inf"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-."}
+FEW_CELLS = 256
+"""Python is done with this many before polars has planned its work."""
 Text = TypeVar("Text", pl.Series, pl.Expr)
 
 
 def is_missing(cells: pl.Series) -> pl.Series:
     """Whether each cell is blank or a usual missing marker."""
+    if len(cells) <= FEW_CELLS and cells.dtype == pl.String:
+        return pl.Series(cells.name, [(cell or "").strip().lower() in MISSING for cell in cells.to_list()], pl.Boolean)
     return _text(cells).str.to_lowercase().is_in(MISSING).fill_null(True).alias(cells.name)
 
 

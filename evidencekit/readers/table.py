@@ -3,15 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import chain, pairwise
+from functools import partial, reduce
+from itertools import chain, compress, pairwise
+from operator import or_
+from typing import cast
 
+import numpy as np
 import polars as pl
 
 from evidencekit.errors import InputError
 
 from .columns import Columns, Piece, Store
-from .grid import Grid
+from .grid import Grid, by_position, unstacked
 from .header import Heading, Row, find_heading
 from .limits import MAX_CELL_LENGTH, check_cell_length, check_shape
 from .numbers import find_decimal
@@ -72,8 +75,8 @@ class _Body:
         self.repairs.update(grid.repairs)
         if grid.cells.is_empty() and not grid.names:
             return
-        cells, padding = _strip(grid)
-        keep = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series().arg_true()
+        cells, padding, filled = _strip(grid)
+        keep = pl.Series(filled, dtype=pl.UInt32)
         self.repairs["empty rows"] += cells.height - len(keep)
         if self.head is None and grid.names is None and keep.is_empty():
             return
@@ -81,11 +84,11 @@ class _Body:
             self.head, start = self._find_head(grid, cells, keep)
             keep = keep[start:]
         for words, row in (("repeated header rows", self.head.names), ("unit rows", self.head.units)):
-            repeats = _equals(cells, row).gather(keep)
+            repeats = _equals(cells, row)[keep]
             self.repairs[words] += int(repeats.sum())
             keep = keep.filter(~repeats)
         if grid.names is None and len(keep):
-            totals = cells.to_series(0).gather(keep).str.contains("(?i)^(grand total|totals?|sum):?$")
+            totals = cells.to_series(0)[keep].str.contains("(?i)^(grand total|totals?|sum):?$")
             self.totals += int(totals.sum())
             if last and totals[-1] and self.totals == 1 and self.height + len(keep) > 1:
                 keep, self.repairs["total rows"] = keep.head(-1), 1
@@ -93,12 +96,11 @@ class _Body:
             cells, padding = cells[keep], {at: counts.gather(keep) for at, counts in padding.items()}
         if grid.widths is not None:
             names = self.head.names[: self.head.width]
-            _check_widths(grid.source, cells, grid.widths.gather(keep), keep + before, names, last)
+            _check_widths(grid.source, cells, grid.widths[keep], keep + before, names, last)
         if cells.height:
             self._keep(cells, padding, len(self.head.names))
-        if grid.commas:
-            commas = cells.select(pl.all().str.contains(",", literal=True).any()).row(0, named=True)
-            self.commas |= {at for at, found in commas.items() if found}
+        if grid.commas and self.head.decimal is None:
+            self.commas |= _having(cells, ",")
 
     def _find_head(self, grid: Grid, cells: pl.DataFrame, filled: pl.Series) -> tuple[Head, int]:
         """And how many of the `filled` rows come before the data."""
@@ -153,8 +155,10 @@ def read_rows(
     units = {name: unit.strip("[]()") for name, at in columns.items() if head.units and (unit := head.units[int(at)])}
     commas = {name for name, at in columns.items() if at in body.commas}
     # Later rows may bring the first comma, and what came before has a say in what it means.
-    if head.decimal is None and (commas or growing):
-        head = replace(head, decimal=find_decimal(source, cells, commas, separator))
+    if head.decimal is None and cells and (commas or growing):
+        marked = _having(by_position(list(cells.values())), "[.,]") if growing else None
+        telling = cells.only(name for at, name in enumerate(cells) if marked is None or str(at) in marked)
+        head = replace(head, decimal=find_decimal(source, telling, commas, separator))
     return Table(
         source=source,
         cells=cells,
@@ -166,19 +170,23 @@ def read_rows(
     )
 
 
-def _strip(grid: Grid) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
-    """The cells without the space around them, and how much each lost in the columns where any did."""
-    cell, raw = pl.all(), grid.cells
-    if max(size or 0 for size in raw.select(cell.str.len_bytes().max()).row(0)) > MAX_CELL_LENGTH:
-        check_cell_length(grid.source, max(size or 0 for size in raw.select(cell.str.len_chars().max()).row(0)))
-    stripped = raw.select(cell.str.strip_chars())
-    sizes = (frame.select(cell.str.len_bytes().sum()).row(0) for frame in (raw, stripped))
-    padding = {
-        at: (raw[at].str.len_chars() - stripped[at].str.len_chars()).clip(0, 255).fill_null(0).cast(pl.UInt8)
-        for at, before, after in zip(raw.columns, *sizes, strict=True)
-        if before != after
-    }
-    return stripped.select(pl.when(cell != "").then(cell)), padding
+def _strip(grid: Grid) -> tuple[pl.DataFrame, dict[str, pl.Series], np.ndarray]:
+    """The cells without the space around them, how much each lost in the columns where any did, and the rows in use."""
+    raw, shape = pl.concat(grid.cells.get_columns()).alias("cell"), grid.cells.shape[::-1]
+    stripped = raw.str.strip_chars()
+    before, after = (cells.str.len_bytes().fill_null(0).to_numpy().reshape(shape) for cells in (raw, stripped))
+    if before.max(initial=0) > MAX_CELL_LENGTH:
+        check_cell_length(grid.source, cast(int, raw.str.len_chars().max()))
+    cells, padding = unstacked(stripped.set(pl.Series(after.ravel() == 0), None), shape[0]), {}
+    for at in map(str, np.flatnonzero((before != after).any(axis=1))):
+        lost = grid.cells.to_series(int(at)).str.len_chars() - cells[at].str.len_chars().fill_null(0)
+        padding[at] = lost.clip(0, 255).fill_null(0).cast(pl.UInt8)
+    return cells, padding, np.flatnonzero(after.any(axis=0))
+
+
+def _having(cells: pl.DataFrame, pattern: str) -> set[str]:
+    found = pl.concat(cells.get_columns()).str.contains(pattern).fill_null(False).to_numpy()
+    return set(compress(cells.columns, found.reshape(cells.shape[::-1]).any(axis=1)))
 
 
 def _zeros(height: int) -> pl.Series:
@@ -195,9 +203,10 @@ def _equals(cells: pl.DataFrame, row: Row) -> pl.Series:
     # One cell may equal its column's name by chance, as a label `attack` does.
     repeats = pl.Series([len(named) > 1]).new_from_index(0, cells.height)
     for at, cell in reversed(named):
-        if repeats.any():
-            spellings = [cell, f"\ufeff{cell}", f'\ufeff"{cell}"'] if at == 0 else [cell]
-            repeats &= cells.to_series(at).is_in(spellings).fill_null(False)
+        if not repeats.any():
+            break
+        spellings = [cell, f"\ufeff{cell}", f'\ufeff"{cell}"'] if at == 0 else [cell]
+        repeats &= reduce(or_, (cells.to_series(at) == spelling for spelling in spellings)).fill_null(False)
     return repeats
 
 

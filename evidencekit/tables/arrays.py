@@ -3,6 +3,8 @@
 import numpy as np
 import polars as pl
 
+from evidencekit.readers.numbers import FEW_CELLS
+
 MOST_FITTED = 200_000
 """Medians, quantiles and the like are taken from about this many rows."""
 _FEWEST_OF_A_KIND = 500
@@ -12,7 +14,12 @@ _BLOCK = 2**15
 def coded(names: pl.Series) -> tuple[pl.Series, np.ndarray]:
     """The distinct names in order, and each row's position among them. A blank is -1."""
     names = names.alias("name")
-    if len(names) and not varies(names) and names[0] is not None:
+    if len(names) <= FEW_CELLS:
+        known = {name: at for at, name in enumerate(sorted(set(names.to_list()) - {None}))}
+        return pl.Series("name", list(known), names.dtype), np.array(
+            [known.get(n, -1) for n in names.to_list()], np.int32
+        )
+    if not varies(names) and names[0] is not None:
         return names.head(1), np.zeros(len(names), np.int32)
     distinct = names.unique().drop_nulls().sort()
     numbers = pl.int_range(len(distinct), dtype=pl.Int32, eager=True)

@@ -24,7 +24,7 @@ class Benign:
     def of_entity(self, rows: Rows, name: str) -> pl.Series:
         usual, (entities, which) = self.by_entity[name], rows.entities
         kind = pl.String if isinstance(next(iter(usual.values())), str) else pl.Float64
-        return pl.Series([usual.get(entity) for entity in entities.to_list()], dtype=kind).gather(which)
+        return pl.Series([usual.get(entity) for entity in entities.to_list()], dtype=kind)[which]
 
     def centred(self, rows: Rows, name: str) -> pl.Series:
         return rows.values[name] - self.of_entity(rows, name) if name in self.by_entity else rows.values[name]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from itertools import product
 
 import numpy as np
@@ -170,6 +170,12 @@ def families(rows: Rows, spec: Spec) -> dict[str, tuple[str, ...]]:
     return {m: tuple(names) for m, names in members.items() if len(names) >= 3 and len(units[m]) == 1 and all(units[m])}
 
 
+@cache
+def _formula(derivation: str, at: int, streams: bool) -> pl.Expr:
+    formula = DERIVATIONS[derivation].formula(pl.col(f"x{at}"), pl.col(f"other{at}"))
+    return (formula.over("stream") if streams else formula).cast(pl.Float64).alias(str(at))
+
+
 @dataclass(frozen=True)
 class _Window:
     """The rows that some wanted rows look back on, in the order of their history."""
@@ -191,19 +197,23 @@ class _Window:
             needed = np.repeat(ends - np.cumsum(lengths) + 1, lengths) + np.arange(lengths.sum())
             wanted = np.searchsorted(needed, streams.place[at])
         index = streams.index[needed]
-        return cls(rows.take(index), index, pl.Series("stream", streams.stream[needed]).set_sorted(), wanted)
+        stream = streams.stream[needed]
+        alone = not len(stream) or stream[0] == stream[-1]
+        return cls(rows.take(index), index, None if alone else pl.Series("stream", stream).set_sorted(), wanted)
 
-    def derive(self, whole: Rows, features: Sequence[Feature], benign: Benign | None) -> pl.DataFrame:
-        inputs, formulas = [] if self.stream is None else [self.stream], []
+    def derive(self, whole: Rows, features: Sequence[Feature], benign: Benign | None) -> list[pl.Series]:
+        inputs, formulas, ready = [] if self.stream is None else [self.stream], [], {}
         for at, feature in enumerate(features):
             x, other = self._inputs(whole, feature, benign)
+            if feature.derivation == "value":
+                ready[str(at)] = x if x.dtype == pl.String else x.cast(pl.Float64)
+                continue
             inputs += [x.alias(f"x{at}"), other.alias(f"other{at}")]
-            formula = feature.rule.formula(pl.col(f"x{at}"), pl.col(f"other{at}"))
-            formula = formula if self.stream is None else formula.over("stream")
-            as_text = feature.derivation == "value" and x.dtype == pl.String
-            formulas.append((formula if as_text else formula.cast(pl.Float64)).alias(str(at)))
-        derived = pl.DataFrame(inputs).select(formulas)
-        return derived if self.wanted is None else derived[self.wanted]
+            formulas.append(_formula(feature.derivation, at, self.stream is not None))
+        if formulas:
+            derived = pl.DataFrame(inputs).select(formulas)
+            ready |= (derived if self.wanted is None else derived[self.wanted]).to_dict()
+        return [ready[str(at)] for at in range(len(features))]
 
     def _inputs(self, whole: Rows, feature: Feature, benign: Benign | None) -> tuple[pl.Series, pl.Series]:
         rows, (first, *second), how = self.rows, feature.columns, feature.derivation

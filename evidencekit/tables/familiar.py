@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from evidencekit.readers.numbers import FEW_CELLS
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec
 
@@ -32,7 +33,7 @@ class Familiar:
             found.append((f"{name} is far outside its range in training", outside))
         for name, levels in self._levels.items():
             values = rows.values[name]
-            if new := set(values.unique()) - levels - {None}:
+            if new := set((values.unique() if len(values) > FEW_CELLS else values).to_list()) - levels - {None}:
                 unseen = values.is_in(new).fill_null(False).to_numpy()
                 found.append((f"{name} has a value not seen in training", unseen))
         for name in self.never_blank:

@@ -13,7 +13,6 @@ import numpy as np
 import polars as pl
 from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import pairwise_distances_argmin
 from threadpoolctl import threadpool_limits
 
 from evidencekit.tables.arrays import coded, thinned
@@ -26,6 +25,7 @@ from evidencekit.tables.spec import Spec
 _NOISE = 0.5
 """Departures smaller than this count as none, or the noise of many columns would drown a large one in a few."""
 _UNSEEN = 4.0
+_AT_ONCE = 512
 _MOST_REFERENCES, _MOST_NUMBERS, _SAMPLE = 500, 100_000, 20_000
 _DOUBTED_HARMLESS, _DOUBTED_ATTACKS = 0.02, 0.05
 
@@ -126,7 +126,9 @@ class Cloud:
 
     def strays(self, placed: np.ndarray) -> np.ndarray:
         """Each point less its nearest reference."""
-        return placed - self.centres[pairwise_distances_argmin(placed.astype(float), self.centres)]
+        sizes = np.einsum("ij,ij->i", self.centres, self.centres)
+        blocks = np.array_split(placed, len(placed) // _AT_ONCE + 1)
+        return placed - self.centres[np.concatenate([(sizes - 2 * b @ self.centres.T).argmin(axis=1) for b in blocks])]
 
     def distances(self, placed: np.ndarray) -> np.ndarray:
         strays = self.strays(placed)

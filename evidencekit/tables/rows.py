@@ -107,7 +107,8 @@ class Rows:
     def take(self, index: np.ndarray) -> Rows:
         if len(index) == len(self) and (index == np.arange(len(self))).all():
             return self
-        return Rows(self.about[index], *(Columns.of(held).take(index) for held in (self.values, self.places)))
+        positions = pl.Series(index, dtype=pl.UInt32)
+        return Rows(self.about[positions], *(Columns.of(held).take(index) for held in (self.values, self.places)))
 
     def only(self, names: Iterable[str]) -> Rows:
         """With just these evidence columns."""

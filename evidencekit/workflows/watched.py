@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 MOST_REMEMBERED = 250_000
 """Rows. Past it the oldest are forgotten, and their entities start afresh."""
-_STREAM, _TIDY = "stream", 32
+_STREAM, _TIDY = "stream", 8
 
 
 class Watched(ABC):
@@ -56,13 +56,15 @@ class Watched(ABC):
         if history.is_empty():
             return self._judge(rows, 0)
         near = history.filter(history[_STREAM].is_in(rows[_STREAM].implode())) if self.apart else history
-        # The file may have been named another way before a restart.
-        near = near.with_columns(source=pl.lit(rows["source"][0]))
-        return self._judge(pl.concat([near, rows], how="diagonal", rechunk=True), near.height)
+        frame = pl.concat([near, rows], how="diagonal", rechunk=True)
+        if near.height and not (near["source"] == rows["source"][0]).all():
+            # The file was named another way before a restart.
+            frame = frame.with_columns(source=pl.lit(rows["source"][0]))
+        return self._judge(frame, near.height)
 
     def remember(self, history: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
         joined = pl.concat([history, rows], how="diagonal")
-        if rows.height < _TIDY and joined.n_chunks() < _TIDY:
+        if rows.height < _TIDY and joined.n_chunks() < _TIDY + history.height // 1000:
             return joined
         recent = pl.int_range(pl.len(), 0, -1).over(_STREAM) <= self.reach
         return joined.filter(recent).tail(MOST_REMEMBERED).rechunk()

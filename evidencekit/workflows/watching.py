@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+from weakref import finalize
 
 import polars as pl
 
@@ -84,6 +85,8 @@ class _Watcher:
         """Its place is saved only after a verdict is handed over, so a crash can repeat some but never lose one."""
         self._judge.prepare()
         log.info("Watching %s", self._source)
+        # A reader that is simply dropped is closed as the interpreter ends, too late to write anything.
+        save = finalize(self, _Watcher._save, self)
         try:
             for lines in blocks:
                 if lines.data:
@@ -93,7 +96,7 @@ class _Watcher:
                     self._save()
             self._table.finish(self._mark.table)
         finally:
-            self._save()
+            save()
 
     def _block(self, lines: Lines, quiet: bool) -> Iterator[Verdict | EnsembleVerdict]:
         parts, table = self._table.read(self._mark.table, lines.data, lines.opening)
