@@ -200,9 +200,8 @@ def questions(data: Path, scratch: Path) -> Iterator[Figure]:
     evidencekit.tune(run)
     scored = evidencekit.evaluate(run, retrieval=True)
     for name, one in ({"tuned": scored} | scored.baselines).items():
-        found = "token F1 {:.3f} ({:.2f}-{:.2f}), ROUGE-L {:.3f}".format(
-            one.token_f1, *one.token_f1_interval, one.rouge_l
-        )
+        low, high = one.token_f1_interval
+        found = f"token F1 {one.token_f1:.3f} ({low:.2f}-{high:.2f}), ROUGE-L {one.rouge_l:.3f}"
         yield Figure(f"ICSThreatQA, {scored.questions} questions, {name}", found)
 
 

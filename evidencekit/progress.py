@@ -17,6 +17,9 @@ def counted(number: int, noun: str) -> str:
 @contextmanager
 def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yields a function that advances the bar."""
+    if total < 2:
+        yield lambda _: None
+        return
     console = Console(stderr=True)
     columns = TextColumn(description), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     hidden = not (log.isEnabledFor(logging.INFO) and console.is_terminal)

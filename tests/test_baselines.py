@@ -55,6 +55,7 @@ def test_documents_become_passages_with_no_word_lost(tmp_path):
     text = "# Floods\n\n" + " ".join(f"w{k}" for k in range(200)) + "\n\nShort µ note.\n"
     (tmp_path / "a.MD").write_bytes(text.encode("utf-16"))
     (tmp_path / "empty.txt").touch()
+    (tmp_path / "rule.md").write_text("---")
     (tmp_path / "b.pdf").write_bytes(b"%PDF")
     passages = read_passages([tmp_path])
     assert " ".join(passages).split() == text.split() and [len(p.split()) for p in passages] == [80, 80, 45]

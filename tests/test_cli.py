@@ -115,6 +115,7 @@ def test_the_examples_go_from_a_csv_to_an_explanation(log_file, small, tmp_path,
         ("build_dataset.py", [log_file, "label", run], "reasoning: "),
         ("fine_tune.py", [run, small.model], "boosting: macro-F1"),
         ("explain_incident.py", [run, log_file, page], "Why: "),
+        ("deploy.py", [run, log_file], " flood "),
     ):
         monkeypatch.setattr(sys, "argv", [script, *map(str, words)])
         runpy.run_path(str(EXAMPLES / script))

@@ -67,7 +67,8 @@ def test_nothing_is_overwritten_unasked(run, tmp_path):
     evidencekit.tune(other, steps=10, overwrite=True)
     with pytest.raises(InputError, match="another tuned model"):
         evidencekit.export(other)
-    assert len(evidencekit.export(other, quant="none", overwrite=True)) == 1
+    (notes := other / "export/huggingface/notes.txt").write_text("mine")
+    assert len(evidencekit.export(other, quant="none", overwrite=True)) == 1 and notes.read_text() == "mine"
     with pytest.raises(InputError, match="no --quant 'q9'"):
         evidencekit.export(run, quant="q9")
 

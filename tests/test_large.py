@@ -25,6 +25,7 @@ SAVED = {
     "cp1252, old line ends": TEXT.replace("\n", "\r").encode("cp1252"),
     "decimal commas": TABLE.write_csv(separator=";", decimal_comma=True).encode(),
     "joined, with a total": (TEXT + TABLE.write_csv() + "Total" + "," * 9).encode(),
+    "a total above blank rows": (TEXT + "Total" + "," * 9 + "\n" * 6000).encode(),
     "gzip": gzip.compress(TEXT.encode()),
 }
 

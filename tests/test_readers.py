@@ -199,6 +199,7 @@ def test_names_become_unique(read):
         ("thd,50,150\n1,2,3\n", ["thd", "50", "150"], ("1", "2", "3")),
         ("a,b\nN/V,x\n1,x\n2,y\n3,y\n", ["a", "b"], ("N/V", "x")),
         ("note\nall is well\n", ["note"], ("all is well",)),
+        ("the question\nWhat is relay 3?\nWhy is it so?\n", ["the question"], ("What is relay 3?",)),
         ('a,b\n5" pipe, "x,y"\n', ["a", "b"], ('5" pipe', "x,y")),
         ("  a   b\n  1   2.5 \n", ["a", "b"], ("1", "2.5")),
         ("#separator \\x09\n#fields\tts\tid\n#types\ttime\tstring\n1.5\t-\n#close\tx\n", ["ts", "id"], ("1.5", "-")),

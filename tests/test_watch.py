@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from itertools import islice, pairwise
 
 import numpy as np
@@ -112,12 +113,74 @@ def test_rotations_while_it_is_down_and_columns_in_a_new_order(watch, log, wante
     append(log, [HEADER, *LINES[:30]])
     given = list(watch(once=True))
     append(log, LINES[30:60])
-    log.rename(older := log.with_suffix(".csv.2"))
-    os.utime(older, (1e9, 1e9))
+    log.rename(log.with_suffix(".csv.2"))
+    time.sleep(0.02)
     append(log.with_suffix(".csv.1"), [HEADER, *LINES[60:100]])
     append(log.with_name("log-other.csv"), [HEADER, *LINES[:5]])
     append(log, TABLE[100:, ::-1].write_csv())
     assert gist(given + list(watch(once=True))) == wanted
+
+
+def test_two_rotations_while_it_is_busy(watch, log, wanted):
+    append(log, [HEADER, *LINES[:30]])
+    verdicts = watch(once=True)
+    given = [next(verdicts)]
+    log.rename(log.with_suffix(".csv.2"))
+    time.sleep(0.02)
+    append(log.with_suffix(".csv.1"), [HEADER, *LINES[30:60]])
+    append(log, [HEADER, *LINES[60:]])
+    assert gist([*given, *verdicts]) == wanted
+
+
+@pytest.mark.parametrize("rotate", [rename, copy_and_truncate])
+def test_a_place_just_under_the_header_is_not_taken_for_one_in_the_next_file(rotate, watch, log, wanted):
+    append(log, [HEADER])
+    assert not list(watch(once=True))
+    append(log, LINES[:30])
+    rotate(log)
+    append(log, [HEADER, *LINES[30:60]])
+    given = list(watch(once=True))
+    append(log, LINES[60:90])
+    shutil.copy(log, log.with_suffix(".csv.2027"))
+    append(log, LINES[90:])
+    assert gist(given + list(watch(once=True))) == wanted
+
+
+def test_a_new_header_is_never_read_by_the_old_one(watch, log, wanted):
+    append(log, [HEADER, *LINES[:30]])
+    given = list(watch(once=True))
+    rename(log)
+    append(log, TABLE[30:, ::-1].write_csv().replace("\n", "\n1,2\n", 1))
+    assert [v.label for v in given + list(watch(once=True))] == [label for _, label, *_ in wanted]
+    rename(log)
+    TABLE.rename({"packets": "pkts"}).write_csv(log)
+    with pytest.raises(InputError, match="no column 'packets'"):
+        list(watch(once=True))
+
+
+def test_stray_quotes_cost_their_own_rows_alone(watch, log):
+    lines = [line.replace(",10.0", ',"10.0') if at in (5, 9, 177) else line for at, line in enumerate(LINES, 1)]
+    append(log, [HEADER, *lines])
+    assert {v.row for v in watch(once=True)} == set(range(1, 181)) - {5, 9, 177}
+
+
+def test_json_lines_that_start_in_the_middle_of_one(watch, log):
+    append(log, TABLE.write_ndjson()[40:])
+    assert [v.row for v in watch(once=True)] == list(range(2, 181))
+
+
+def test_a_verdict_that_could_not_be_passed_on_comes_again(watch, log):
+    append(log, [HEADER, *LINES])
+    next(verdicts := watch())
+    with pytest.raises(BrokenPipeError):
+        verdicts.throw(BrokenPipeError())
+    assert len(list(watch(once=True))) == len(LINES)
+
+
+def test_what_makes_verdicts_doubtful_is_said_once(watch, log, caplog):
+    TABLE.with_columns(pl.format("{} pps", "packets").alias("packets"))[[3, 0, *range(4, 12)]].write_csv(log)
+    assert all(v.needs_review for v in watch(once=True))
+    assert caplog.text.count("packets is blank, absent or not a number") == caplog.text.count("out of time order") == 1
 
 
 def test_a_reader_that_stops_within_a_block_goes_on_at_the_next_row(watch, log, wanted):
@@ -136,7 +199,7 @@ def test_new_rows_only(watch, log, wanted):
     append(log, [HEADER, *LINES[:100]])
     assert not list(watch(once=True, new=True))
     append(log, LINES[100:])
-    assert gist(watch(once=True)) == wanted[100:]
+    assert gist(watch(once=True, new=True)) == wanted[100:]
 
 
 @pytest.mark.parametrize(
@@ -175,11 +238,15 @@ def test_a_log_of_another_kind_is_refused(rows, watch, log):
         list(watch(once=True))
 
 
-def test_a_file_that_is_no_state_is_left_alone(watch, log):
+def test_a_file_that_is_no_state_is_left_alone(watch, log, detector):
     append(log, [HEADER, *LINES])
     with pytest.raises(InputError, match="not a state"):
         next(watch(state=log, restart=True))
     assert log.read_text() == TABLE.write_csv()
+    list(watch(once=True))
+    append(other := log.with_name("other.csv"), [HEADER, *LINES[::-1]])
+    with pytest.raises(InputError, match=r"was kept for .*log\.csv"):
+        next(evidencekit.watch(detector, other, state=log.parents[1] / "state"))
 
 
 def test_a_baseline_and_a_reasoner_are_watched_too(watch, log, tmp_path, reasoner_run, outputs_file):

@@ -55,7 +55,7 @@ def watch(
     file: Annotated[Path, typer.Argument(help="A delimited or JSON-lines log, or - for standard input.")],
     alerts: Annotated[bool, typer.Option("--alerts", help="Print only attacks and rows that need review.")] = False,
     once: Annotated[bool, typer.Option("--once", help="Stop at the end of the file.")] = False,
-    new: Annotated[bool, typer.Option("--new", help="Take the rows that are there already only as history.")] = False,
+    new: Annotated[bool, typer.Option("--new", help="At the first start, take old rows only as history.")] = False,
     state: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to keep the place in the log.")] = None,
     restart: Annotated[bool, typer.Option("--restart", help="Forget that place, and read from the top.")] = False,
     false_alarm_rate: Budget = None,
@@ -85,7 +85,10 @@ def watch(
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), closing(verdicts):
         for verdict in verdicts:
-            if not alerts or verdict.attack or verdict.needs_review:
-                printing.json_lines([verdict.to_json()])
-                sys.stdout.flush()
+            try:
+                if not alerts or verdict.attack or verdict.needs_review:
+                    printing.json_lines([verdict.to_json()])
+                    sys.stdout.flush()
+            except (OSError, KeyboardInterrupt) as error:
+                verdicts.throw(error)
     signal.signal(signal.SIGTERM, before)

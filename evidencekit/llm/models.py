@@ -38,6 +38,8 @@ def _loading(name: str) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except torch.OutOfMemoryError as error:
+        raise InputError(f"The model {name} does not fit the free memory; free some, or use a smaller one.") from error
     except Exception as error:  # The hub, its HTTP client and the file formats share no base class.
         cause = (
             str(error).strip().splitlines()[0].split(". ")[0].rstrip(".")[:160] if str(error) else type(error).__name__
@@ -88,7 +90,9 @@ def load_model(name: str, *, tuning: bool = False, four_bit: bool | None = None)
     import_bitsandbytes()
     config = load_config(name)
     precision = choose_precision(config, tuning, four_bit)
-    options = {"config": config, "dtype": precision.dtype, "device_map": {"": device()}}
+    # A model that a GPU holds only in 4 bits is merged and exported on the CPU.
+    place = device() if precision.fits or tuning else "cpu"
+    options = {"config": config, "dtype": precision.dtype, "device_map": {"": place}}
     if precision.four_bit:
         log.info("Loading %s in 4 bits", name)
         options["quantization_config"] = BitsAndBytesConfig(

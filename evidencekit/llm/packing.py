@@ -87,12 +87,19 @@ def forward(model: Any, head: torch.nn.Module, packed: Pack, wanted: Sequence[tu
         return model(**packed.inputs, **{"use_cache": False} | options)
 
 
+class _Narrow(torch.nn.Module):
+    def __init__(self, head: Any, codes: list[int]) -> None:
+        super().__init__()
+        self.weight, self.bias = head.weight.data[codes], None if head.bias is None else head.bias.data[codes]
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.linear(x, self.weight, self.bias)
+
+
 def answer_logits(model: Any, codes: list[int], packed: Pack, **options: Any) -> np.ndarray:
     """The logits of these tokens after each sequence. The head is spared the rest of the vocabulary too."""
     head = model.get_output_embeddings()
-    narrow = torch.nn.Linear(head.in_features, len(codes), head.bias is not None, device="meta")
-    narrow.load_state_dict({name: weights[codes] for name, weights in head.state_dict().items()}, assign=True)
-    model.set_output_embeddings(narrow)
+    model.set_output_embeddings(narrow := _Narrow(head, codes))
     try:
         output = forward(model, narrow, packed, [(k, -1) for k in range(len(packed.places))], **options)
     finally:

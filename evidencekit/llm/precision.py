@@ -19,6 +19,7 @@ class Precision:
     dtype: torch.dtype
     four_bit: bool = False
     """Whether the linear layers are stored as NF4, and only computed in `dtype`."""
+    fits: bool = True
 
 
 def device() -> torch.device:
@@ -48,7 +49,7 @@ def choose_precision(config: Any, tuning: bool, four_bit: bool | None = None) ->
     fitting = [dtype for dtype in dtypes if size * dtype.itemsize <= room]
     if four_bit or (four_bit is None and not fitting):
         return Precision(torch.bfloat16 if native else torch.float32, four_bit=True)
-    return Precision(fitting[0] if fitting else dtypes[-1])
+    return Precision(fitting[0]) if fitting else Precision(dtypes[-1], fits=False)
 
 
 def import_bitsandbytes() -> None:

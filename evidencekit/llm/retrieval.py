@@ -41,7 +41,7 @@ class Index:
     def __init__(self, texts: Sequence[str], embed: Embedder) -> None:
         self._texts, self._embed = texts, embed
         # A comparison is a term, and so is a pair of neighbours, or `gap >3` would match any mention of a gap.
-        self._terms = CountVectorizer(token_pattern=r"[<>]=?-?[\w.]+|\w+", ngram_range=(1, 2))
+        self._terms = CountVectorizer(token_pattern=r"[<>]=?-?[\w.]+|\w+|\A\W+\Z", ngram_range=(1, 2))
 
     @cached_property
     def _bm25(self) -> csr_array:

@@ -122,7 +122,12 @@ def connect(server: Server, mark: str, tokenizer: Callable[[], Tokenizer]) -> Sc
             kind = Ollama if server.call("api/version")["version"] else kind
         for name in [server.name] if server.name else server.models():
             named = Server(server.url, name, server.timeout)
-            shown = named.call("api/show", {"model": name}) if kind is Ollama else named.call("props", model=name)
+            try:
+                shown = named.call("api/show", {"model": name}) if kind is Ollama else named.call("props", model=name)
+            except Refused as refusal:
+                if server.name or refusal.status in (401, 403, 503):
+                    raise
+                continue
             if mark in json.dumps(shown):
                 return kind(named, tokenizer())
     raise InputError(

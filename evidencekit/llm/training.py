@@ -88,6 +88,9 @@ def train(base: Any, tokenizer: Any, syllabus: Syllabus, preset: Preset, seed: i
             disable_tqdm=True,
             seed=seed,
         )
+        if on_gpu:
+            # Or one process would scatter each batch over all the GPUs that it sees.
+            settings._n_gpu = min(1, settings.n_gpu)
         stopping = EarlyStopping(lambda: syllabus.check(model), syllabus.measure, advance)
         trainer = _Trainer(
             model=model,

@@ -78,7 +78,8 @@ def _sniff(text: str) -> str:
         return (dialect and dialect.delimiter) or candidates[0]
     if candidates:
         return candidates[0]
-    return " " if all(" " in line.strip() for line in lines) else ","
+    prose = sum(bool(re.search(r"[^\W\d]\.$|\w\?$", line.strip())) for line in lines) * 2 >= len(lines)
+    return " " if not prose and all(" " in line.strip() for line in lines) else ","
 
 
 def _split_plain(source: str, text: str, separator: str) -> tuple[pl.DataFrame, pl.Series]:

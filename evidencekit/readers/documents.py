@@ -20,7 +20,7 @@ def read_passages(paths: Iterable[Path]) -> list[str]:
         passages += _passages(decode(str(file), data, form="text")) if data else ()
         if len(passages) > MOST_PASSAGES:
             raise InputError(f"The documents hold over {MOST_PASSAGES:,} passages; give only those that matter.")
-    return list(dict.fromkeys(passages))
+    return [passage for passage in dict.fromkeys(passages) if re.search(r"\w", passage)]
 
 
 def _files(path: Path) -> list[Path]:

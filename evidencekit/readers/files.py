@@ -171,6 +171,8 @@ def _text_grids(source: str, texts: Iterator[str]) -> Iterator[Grid]:
             raise InputError(
                 f"{source} has a quote that never closes in row {before + 1} from the top; close the quote."
             )
+        # Only the last grid can end in a row of totals, so blank rows after that are not parted from it.
+        size *= bool(later.strip(f" \n{dialect.separator}")) or len(text) > 2 * BLOCK_BYTES
         if size:
             yield (grid := dialect.grid(source, text[:size], before))
             before += grid.cells.height

@@ -4,9 +4,9 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,6 +26,7 @@ class Position:
 
     offset: int = 0
     signature: str = ""
+    written_ns: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ def _read(stream: IO[bytes], start: int, size: int) -> bytes:
 
 def _position(stream: IO[bytes], offset: int) -> Position:
     size = min(offset, _SIGNED_BYTES)
-    return Position(offset, hashlib.sha256(_read(stream, 0, size) + _read(stream, offset - size, size)).hexdigest())
+    signature = hashlib.sha256(_read(stream, 0, size) + _read(stream, offset - size, size)).hexdigest()
+    return Position(offset, signature, os.fstat(stream.fileno()).st_mtime_ns)
 
 
 def _holds(stream: IO[bytes], position: Position) -> bool:
@@ -70,21 +72,40 @@ def _drain(stream: IO[bytes], position: Position, closed: bool) -> Iterator[Line
         position = after
 
 
-def _rotated(path: Path, position: Position) -> Iterator[Lines]:
-    """The rest of the file beside `path` that was being read, then the files that were rotated out after it."""
-    others = [other for other in path.parent.iterdir() if other.name.startswith(path.stem) and other != path]
-    written = {}
-    for other in filter(Path.is_file, others):
-        with suppress(OSError), other.open("rb") as stream:
-            written[other] = other.stat().st_mtime_ns, _holds(stream, position)
-    if not (last := max((other for other in written if written[other][1]), key=written.__getitem__, default=None)):
-        log.warning("%s was replaced and no copy of it lies beside it, so its last rows may have been missed.", path)
-        return
+def _rotated(path: Path, current: IO[bytes], position: Position) -> list[Path]:
+    """The file beside `path` that was being read, if it is not the `current` one; then those rotated out after it.
+
+    What was read may be only a header, which every file has. So a file must have been written since, and is not taken
+    over a current one that fits too, unless it is named as rotation names files and is not just a copy.
+    """
+    written, found, fits = {}, [], _holds(current, position)
+    for other in path.parent.iterdir() if position.offset else ():
+        if other.name.startswith(path.stem) and other != path and other.is_file():
+            with suppress(OSError), other.open("rb") as stream:
+                written[other] = (end := _position(stream, other.stat().st_size)).written_ns
+                numbered = re.fullmatch(r"[-_.][-_.\d]*", other.name.removeprefix(path.stem).replace(path.suffix, ""))
+                if end.written_ns >= position.written_ns and _holds(stream, position):
+                    found += [other] * (not fits or (bool(numbered) and not _holds(current, end)))
+    if not found:
+        return []
+    last = min(found, key=written.__getitem__)
     alike = re.escape(path.stem) + re.sub(r"\d+", r"\\d+", re.escape(last.name.removeprefix(path.stem)))
-    later = [other for other in written if re.fullmatch(alike, other.name) and written[other][0] > written[last][0]]
-    for other in [last, *sorted(later, key=written.__getitem__)]:
-        with opened(other) as stream:
-            yield from _drain(stream, position if other == last else Position(), closed=True)
+    later = [other for other in written if re.fullmatch(alike, other.name) and written[other] > written[last]]
+    return [last, *sorted(later, key=written.__getitem__)]
+
+
+def _catch_up(path: Path, current: IO[bytes], position: Position, finished: bool) -> Generator[Lines, None, Position]:
+    """The rest of what was rotated out, and then where to go on in the `current` file."""
+    files = _rotated(path, current, position)
+    with ExitStack() as stack:
+        # All are opened first, since the next rotation renames them.
+        for at, stream in enumerate([stack.enter_context(opened(file)) for file in files]):
+            yield from _drain(stream, Position() if at else position, closed=True)
+    if not files and not finished:
+        if _holds(current, position):
+            return position
+        log.warning("%s was replaced and no copy of it lies beside it, so its last rows may have been missed.", path)
+    return Position()
 
 
 def _replaced(path: Path, stream: IO[bytes]) -> bool:
@@ -99,24 +120,29 @@ def _replaced(path: Path, stream: IO[bytes]) -> bool:
 def follow_file(path: Path, position: Position, once: bool) -> Iterator[Lines]:
     if path.is_dir():
         raise InputError(f"{path} is a folder; name the one file to follow.")
+    replaced = False
     while True:
         with opened(path, buffering=0) as stream:
-            replaced = False
+            position, replaced = (yield from _catch_up(path, stream, position, finished=replaced)), False
             while not replaced:
                 if not _holds(stream, position):
-                    yield from _rotated(path, position)
-                    position = Position()
+                    position = yield from _catch_up(path, stream, position, finished=False)
                 replaced = _replaced(path, stream)
                 for lines in _drain(stream, position, closed=replaced):
                     yield lines
                     position = lines.after
                 yield Lines(b"", False, position)
-                if once and not replaced:
-                    if path.stat().st_size > position.offset:
+                if once and not _replaced(path, stream) and _holds(stream, position):
+                    if os.fstat(stream.fileno()).st_size > position.offset:
                         log.warning("The last line of %s has no end yet, so it is left for the next time.", path)
                     return
                 time.sleep(_POLL_S)
-        position = Position()
+
+
+def is_at(path: Path, position: Position) -> bool:
+    """Whether the file starts with what was read up to the position."""
+    with opened(path) as stream:
+        return _holds(stream, position)
 
 
 def follow_pipe(stream: Any) -> Iterator[Lines]:

@@ -6,9 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import accumulate, combinations
 from typing import Generic, TypeVar
-
-import polars as pl
 
 from evidencekit.errors import InputError
 from evidencekit.progress import log
@@ -20,6 +19,7 @@ from .text import decode, utf16_mark
 from .typed import is_json, read_json
 
 T = TypeVar("T")
+_UNCLOSED = "it has a quote that never closes"
 _PATIENCE = 20
 """Lines to wait for a header to make sense, or for a quote to close."""
 
@@ -47,8 +47,8 @@ class Growing(Generic[T]):
     """It is also told whether a row may leave columns out, as a line of JSON may."""
 
     def read(self, before: Progress, data: bytes, opening: bool) -> tuple[list[T], Progress]:
-        if opening and before.head and before.waiting:
-            log.warning("The last lines of %s before it was rotated cannot be read, and are left out.", self.source)
+        if opening and before.waiting:
+            before = self.finish(before, fatal=False)
         at = replace(before, waiting="", opening=True) if opening else before
         if at.head and not utf16_mark(data):
             # A crash, or a writer that keeps its place in a file that was emptied, leaves a run of zeros.
@@ -63,10 +63,18 @@ class Growing(Generic[T]):
             return [], at
         return self._opening(at, text) if at.opening else self._later(at, text)
 
-    def finish(self, at: Progress) -> None:
-        """Raise what is wrong with lines that are still waiting."""
-        if at.waiting:
-            self._rows(replace(at, dialect=_dialect(at.waiting)) if at.head is None else at, at.waiting)
+    def finish(self, at: Progress, fatal: bool = True) -> Progress:
+        """No more lines will come for those that are waiting. A header that makes no sense may be `fatal`."""
+        if at.waiting and not at.opening:
+            return self._skip(at, _UNCLOSED)[1]
+        try:
+            if at.waiting:
+                self._headed(at, at.waiting)
+        except InputError as error:
+            if fatal:
+                raise
+            log.warning("Lines that were rotated out get no verdict: %s", error)
+        return at
 
     def _decoded_apart(self, at: Progress, data: bytes, error: InputError) -> tuple[list[T], Progress]:
         lines, made = data.splitlines(keepends=True), []
@@ -77,38 +85,43 @@ class Growing(Generic[T]):
             made += some
         return made, at
 
+    def _headed(self, at: Progress, text: str) -> tuple[list[T], Progress]:
+        return self._rows(Progress(at.rows, None, None if is_json(text) else Dialect.of(text), opening=False), text)
+
     def _opening(self, at: Progress, text: str) -> tuple[list[T], Progress]:
         """A header is settled by the first rows under it that can be cast."""
-        ends = [line.end() for line in re.finditer("\n", text[: 2**20])][:_PATIENCE]
+        lines = re.findall(".*\n", text[: 2**20])[:_PATIENCE]
+        ends = list(accumulate(map(len, lines)))
         for end in dict.fromkeys([len(text), *ends]):
             with suppress(InputError):
-                made, after = self._rows(Progress(at.rows, None, _dialect(text[:end]), opening=False), text[:end])
+                made, after = self._headed(at, text[:end])
                 if made:
                     more, after = self._later(after, text[end:])
                     return made + more, after
-        if at.head:
+        if at.head and at.dialect and not _has_header(lines, at.head, at.dialect):
             # A rotated file may go on with no header of its own.
+            return self._later(replace(at, opening=False), text)
+        # Where the first rows are the bad ones, a later row can still show which line is the header.
+        for top, row in combinations(range(len(lines)), 2):
             with suppress(InputError):
-                made, after = self._rows(replace(at, waiting="", opening=False), text)
+                made, after = self._headed(at, lines[row] if is_json(lines[row]) else lines[top] + lines[row])
                 if made:
-                    return made, after
+                    return self._later(replace(after, rows=at.rows), text[ends[top] if after.dialect else 0 :])
         at = replace(at, waiting=text)
-        if len(ends) < _PATIENCE:
-            return [], at
-        if at.head is None:
-            self.finish(at)
-        return self._later(replace(at, opening=False), text) if at.head else ([], at)
+        return [], self.finish(at) if len(lines) == _PATIENCE else at
 
     def _later(self, at: Progress, text: str) -> tuple[list[T], Progress]:
         made: list[T] = []
         while True:
-            size = at.dialect.whole_records(text) if at.dialect else len(text)
+            size, stray = (
+                _whole_records(text, at.dialect, at.head.width) if at.dialect and at.head else (len(text), False)
+            )
             if text[:size].strip():
                 some, at = self._sound(at, text[:size])
                 made += some
-            if (text := text[size:]).count("\n") <= _PATIENCE:
-                return made, replace(at, waiting=text)
-            at, text = self._skip(at, "it has a quote that never closes")[1], text.partition("\n")[2]
+            if not stray:
+                return made, replace(at, waiting=text[size:])
+            at, text = self._skip(at, _UNCLOSED)[1], text[size:].partition("\n")[2]
 
     def _sound(self, at: Progress, text: str) -> tuple[list[T], Progress]:
         """Rows that are refused together are tried by halves."""
@@ -131,15 +144,43 @@ class Growing(Generic[T]):
         grid = at.dialect.grid(self.source, text) if at.dialect else read_json(self.source, text)
         table = read_rows([grid], self.header, Store(), at.head if at.dialect else None, growing=True)
         sparse = at.dialect is None
-        if at.head is None and not sparse and table.height == 1 and not any(map(_numeric, table.cells.values())):
+        if (
+            at.head is None
+            and not sparse
+            and table.height == 1
+            and not any(_numeric(cells[0]) for cells in table.cells.values())
+        ):
             return [], at  # Only the next row can tell whether this one gives the units.
         made = [self.cast(replace(table, rows=table.rows + at.rows), sparse)] if table.height else []
         return made, replace(at, rows=at.rows + table.height, head=table.head)
 
 
-def _dialect(opening: str) -> Dialect | None:
-    return None if is_json(opening) else Dialect.of(opening)
+def _whole_records(text: str, dialect: Dialect, width: int) -> tuple[int, bool]:
+    """How much comes before a quote that is open, and whether that is a stray one, which would swallow good rows."""
+    if '"' not in text:
+        return len(text), False
+    record, size = re.compile(dialect.record), 0
+    while size < len(text):
+        found = record.match(text, size)
+        first, *later = text[size : found.end() if found else None].split("\n", _PATIENCE + 1)[:-1]
+        if later:
+            opens_full, next_full = (line.count(dialect.separator) >= width - 1 for line in (first, later[0]))
+            closes_next = bool(found) and len(later) == 1
+            if len(later) >= _PATIENCE or (next_full and (opens_full or not closes_next)):
+                return size, True
+        if not found:
+            break
+        size = found.end()
+    return size, False
 
 
-def _numeric(cells: pl.Series) -> bool:
-    return bool(re.match(r"[-+.,]*\d[^/]*$", cells[0] or ""))
+def _has_header(lines: list[str], old: Head, dialect: Dialect) -> bool:
+    """Whether a file opens with a line that has no number, or has a line with some of the names that it had before."""
+    rows = [[cell.strip(' "\n').lower() for cell in line.split(dialect.separator)] for line in lines if line.strip()]
+    names = {name.lower() for name in old.names if name}
+    return not rows or not any(map(_numeric, rows[0])) or any(len(names.intersection(row)) > 1 for row in rows)
+
+
+def _numeric(cell: str | None) -> bool:
+    """A unit such as 1/s is not."""
+    return bool(re.match(r"(?!1/\D)[-+.,]*\d", cell or ""))

@@ -12,6 +12,7 @@ import polars as pl
 from scipy.stats import spearmanr
 
 from evidencekit.readers import Table
+from evidencekit.readers.columns import ahead
 from evidencekit.tables.cells import find_column
 from evidencekit.tables.labels import guess_classes
 from evidencekit.tables.roles import Role, names_a_label, words
@@ -65,7 +66,7 @@ def find_leaks(rows: Rows, train: np.ndarray, spec: Spec, roles: dict[str, Role]
     score = _Scorer(rows, train, spec)
     scores, sampled = {}, {}
     leaks: dict[str, Leak] = {}
-    for name, values in rows.values.items():
+    for name, values in ahead(rows.values.items()):
         scores[name], sampled[name] = score(values), values[score.index]
         reason = _reason(name, sampled[name], roles[name], scores[name], spec, score)
         reason = reason or ("a row number" if _numbers_rows(values, rows) else None)

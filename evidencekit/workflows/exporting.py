@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import shutil
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,6 +39,7 @@ class Exported:
     compared: int
     answers: str
     """What those are: `verdicts` on distinct validation prompts, or `next tokens` of validation answers."""
+    files: list[str]
 
 
 def export(
@@ -67,24 +68,29 @@ def export(
     from evidencekit.llm.scoring import Reasoner
 
     def finish(name: str, scratch: Path, exported: Reasoner) -> None:
-        same = _answers(own, exported) == tuned_answers()
-        size = sum(file.stat().st_size for file in scratch.iterdir())
-        made[name] = found = Exported(name, adapter.mark, size, float(same.mean()), len(same), kind)
-        _check(found, least)
-        write_json(scratch / EXPORTED, found)
-        shutil.rmtree(folders[name], ignore_errors=True)
+        same, files = _answers(own, exported) == wanted, sorted(scratch.iterdir())
+        size, names = sum(file.stat().st_size for file in files), [file.name for file in files]
+        made[name] = found = Exported(name, adapter.mark, size, float(same.mean()), len(same), kind, names)
+        write_json(scratch / EXPORTED, _check(found, least))
+        _make_way(folders[name], scratch)
 
     def reloaded(folder: Path) -> Reasoner:
-        return Reasoner.untuned(str(folder.absolute()), asked, own.tuned.frame, four_bit=False)
+        gc.collect()
+        return Reasoner.untuned(str(folder.absolute()), own.decision, own.tuned.frame, four_bit=False)
 
-    asked, tuned_answers = own.decision, cache(lambda: _answers(own, own.reasoner))
     if form != HUGGING_FACE:
         check_gguf(load_config(own.model), form)
+    if not all(made.values()):
+        # A reasoner of its own, so that only one copy of a large model is ever held.
+        tuned = own.tuned.load(own.folder, own.model, own.decision)
+        wanted, tokenizer = _answers(own, tuned), tuned.tokenizer
+        merged = None if made[HUGGING_FACE] or is_four_bit(tuned.model) else tuned.model
+        del tuned
     if not made[HUGGING_FACE]:
         log.info("Merging the adapter into %s", own.model)
-        merged = adapter.load(four_bit=False) if is_four_bit(own.reasoner.model) else own.reasoner.model
         with replacing(folders[HUGGING_FACE]) as scratch:
-            write_folder(scratch, merged, own.reasoner.tokenizer, adapter.mark)
+            write_folder(scratch, adapter.load(four_bit=False) if merged is None else merged, tokenizer, adapter.mark)
+            del merged
             finish(HUGGING_FACE, scratch, reloaded(scratch))
     if not made[form]:
         log.info("Writing GGUF as %s", form)
@@ -109,6 +115,16 @@ def _kept(folder: Path, mark: str, overwrite: bool) -> Exported | None:
     if not is_writable(folder):
         raise InputError(f"{folder} cannot be written; give --out another folder.")
     return None
+
+
+def _make_way(old: Path, new: Path) -> None:
+    """Files that the user keeps beside an export stay."""
+    if old.exists():
+        exported = {EXPORTED, *RunFolder(old).read(EXPORTED, Exported).files}
+        for file in old.iterdir():
+            if file.name not in exported and not (new / file.name).exists():
+                file.replace(new / file.name)
+        shutil.rmtree(old)
 
 
 def _check(found: Exported, least: float) -> Exported:

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from evidencekit.errors import InputError
-from evidencekit.readers.following import Position
+from evidencekit.readers.following import Position, is_at
 from evidencekit.readers.growing import Progress
 from evidencekit.runs import RunFolder
 from evidencekit.saving import replacing
@@ -78,6 +78,8 @@ class StateFile:
             raise InputError(f"{self._path} is damaged, or from a later version of evidencekit; {fix}.")
         if noted.run != self._run:
             raise InputError(f"{self._path} was kept for a run that was built from other data; {fix}.")
+        if noted.file != self._file and not is_at(Path(self._file), noted.position):
+            raise InputError(f"{self._path} was kept for {noted.file}; give --state another file, or {fix}.")
         return Bookmark(noted.position, noted.table, noted.given, pl.read_parquet(self._path.read_bytes()))
 
     def save(self, mark: Bookmark) -> None:

@@ -13,6 +13,7 @@ import polars as pl
 from evidencekit.cases import Verdict
 from evidencekit.ensembles import Outputs
 from evidencekit.errors import InputError
+from evidencekit.progress import log
 from evidencekit.readers import Table
 from evidencekit.runs import NO_EVIDENCE
 from evidencekit.tables.casting import load_rows, needed_columns
@@ -74,6 +75,7 @@ class _Rows(Watched):
     def __init__(self, run: Opened, budget: float | None) -> None:
         self._run, self._budget, self.header, self.reach = run, budget, run.spec.header, run.encoder.reach
         self.apart = all(item.feature.derivation != "peers" for item in run.encoder.items)
+        self._told = set[str]()
 
     def prepare(self) -> None:
         if isinstance(self._run, Decider):
@@ -91,6 +93,15 @@ class _Rows(Watched):
 
     def _judge(self, frame: pl.DataFrame, earlier: int) -> list[Verdict]:
         encoded = self._run.encoder.encode(Rows.from_frame(frame))
+        rows, streams = encoded.rows, encoded.rows.streams
+        blank = [name for name in self._run.encoder.familiar.never_blank if rows.values[name].has_nulls()]
+        faults = [f"{name} is blank, absent or not a number, as it never was in training" for name in blank]
+        if ((np.diff(streams.index) < 0) & (np.diff(streams.stream) == 0)).any():
+            faults.append("an entity's rows are out of time order, so verdicts near them can differ from predict's")
+        for fault in faults:
+            if fault not in self._told:
+                log.warning("By row %d, %s. This is said once.", frame["row"][-1], fault)
+        self._told.update(faults)
         return self._run.verdicts(encoded, np.arange(earlier, frame.height), self._budget)
 
 

@@ -48,7 +48,7 @@ def watch(
 ) -> Generator[Verdict | EnsembleVerdict, None, None]:
     """The verdicts that `predict` gives, on the rows of `file` that no earlier call gave one. `-` is standard input.
 
-    It waits for more rows, unless `once` is set. With `new`, the rows that are there already serve only as history.
+    It waits for more rows, unless `once` is set. With `new`, a first call takes old rows only as history.
     The place in the file is kept in the file `state`, which is under the run by default, and `restart` forgets it.
     """
     path, piped = Path(file), str(file) == "-"
@@ -70,7 +70,9 @@ def watch(
                 mark = Bookmark() if restart else kept.load()
                 if mark.given:
                     log.info("Going on after row %s of %s; --restart reads it from the top.", f"{mark.given:,}", path)
-                yield from _Watcher(judge, str(path), mark, kept).judge(follow_file(path, mark.position, once), new)
+                yield from _Watcher(judge, str(path), mark, kept).judge(
+                    follow_file(path, mark.position, once), new and not mark.position.offset
+                )
 
     return verdicts()
 
@@ -94,7 +96,8 @@ class _Watcher:
                 quiet = quiet and bool(lines.data)
                 if time.monotonic() - self._saved_at > _SAVE_S:
                     self._save()
-            self._table.finish(self._mark.table)
+            if self._mark.table.opening or not self._kept:
+                self._table.finish(self._mark.table)
         finally:
             save()
 
@@ -105,8 +108,12 @@ class _Watcher:
             rows = pl.concat(parts, how="diagonal")
             for verdict in [] if quiet else self._judge.verdicts(history, rows):
                 if verdict.row > self._mark.given:
-                    self._mark = replace(self._mark, given=verdict.row)
-                    yield verdict
+                    before, self._mark = self._mark, replace(self._mark, given=verdict.row)
+                    try:
+                        yield verdict
+                    except (Exception, KeyboardInterrupt):  # The reader throws in what kept it from passing this on.
+                        self._mark = before
+                        raise
             history = self._judge.remember(history, rows)
         self._mark = Bookmark(lines.after, table, max(self._mark.given, table.rows), history)
 
