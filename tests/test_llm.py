@@ -60,6 +60,21 @@ def test_packed_logits_are_those_of_separate_passes(reasoner):
     assert reasoner.logits(CASES) == pytest.approx(torch.stack(alone)[:, reasoner.tokenizer.codes].numpy(), abs=1e-4)
 
 
+def test_prompts_scored_one_by_one_reuse_openings_and_keep_their_logits(reasoner):
+    singly = Reasoner(reasoner.model, reasoner.tokenizer)
+    for case in [*CASES, *CASES[::-1], CASES[0][:1]]:
+        assert singly.score_cases([case]) == pytest.approx(reasoner.logits([case]), abs=1e-4)
+
+
+def test_a_batch_is_written_as_the_plain_model_writes_each_prompt(reasoner):
+    prompts, base = [tokens.ids for tokens in reasoner.tokenizer.encode(CASES)], reasoner.tokenizer.base
+    alone = [
+        reasoner.model.generate(torch.tensor([ids]), max_new_tokens=6, do_sample=False)[0, len(ids) :]
+        for ids in prompts
+    ]
+    assert reasoner.write(prompts, 6) == [base.decode(ids, skip_special_tokens=True).strip() for ids in alone]
+
+
 def test_heads_carry_what_the_models_own_attention_gives(reasoner, monkeypatch):
     monkeypatch.setattr("evidencekit.explainers.contributions.cpu_has_bfloat16", lambda: False)
     readings = read_heads(reasoner, CASES)

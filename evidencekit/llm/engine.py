@@ -35,9 +35,10 @@ class _OneDnnLinear(torch.nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         # A kernel is compiled for each number of rows, which for a single prompt takes longer than the product.
-        rows = x.shape[1]
-        even = torch.nn.functional.pad(x, (0, 0, 0, -rows % _ROWS_STEP)) if rows < _FEW_ROWS else x
-        return torch.ops.mkldnn._linear_pointwise(even, self._weights, self._bias, "none", [], "")[:, :rows]
+        flat, rows = x.flatten(0, 1), x.shape[0] * x.shape[1]
+        even = torch.nn.functional.pad(flat, (0, 0, 0, -rows % _ROWS_STEP)) if rows < _FEW_ROWS else flat
+        product = torch.ops.mkldnn._linear_pointwise(even, self._weights, self._bias, "none", [], "")
+        return product[:rows].unflatten(0, x.shape[:2])
 
 
 class _AtAnswers(torch.nn.Module):
@@ -56,7 +57,9 @@ class _AtAnswers(torch.nn.Module):
 
 def _has_onednn(model: Any) -> bool:
     on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
-    return on_x86 and torch.backends.mkldnn.enabled and model.device.type == "cpu" and model.dtype == torch.float32
+    return (
+        on_x86 and bool(torch.backends.mkldnn.enabled) and model.device.type == "cpu" and model.dtype == torch.float32
+    )
 
 
 class Engine:
@@ -98,6 +101,11 @@ class Engine:
         most = max(1, min(_MOST_KNOWN, _KNOWN_BYTES // (2 * len(states) * states[0][0].nbytes)))
         self._known = dict(list(self._known.items())[-most:])
         return logits
+
+    def generate(self, *given: Any, **options: Any) -> torch.Tensor:
+        """The model's own, for prompts that are padded on the left."""
+        self._places[:] = [-1]
+        return self.model.generate(*given, **options)
 
     def _nearest(self, opening: Ids) -> tuple[Ids, int]:
         """The known prompt that shares most of it, which in sorted order is a neighbour; and how much that is."""

@@ -46,10 +46,14 @@ class Reasoner(Scorer):
             model, Tokenizer(load_tokenizer(adapter.base), frame, decision, context_length(model.config)), adapter
         )
 
-    def score(self, prompts: Sequence[Ids]) -> np.ndarray:
+    @property
+    def engine(self) -> Engine:
         if not self.engines:
             self.engines.append(Engine(self.model))
-        engine, codes = self.engines[0], self.tokenizer.codes
+        return self.engines[0]
+
+    def score(self, prompts: Sequence[Ids]) -> np.ndarray:
+        engine, codes = self.engine, self.tokenizer.codes
         if self.adapter and len(prompts) >= _WORTH_SHARING:
             processes.tell(partial(_help_score, self.adapter, codes, prompts))
             return shared_logits(engine, codes, prompts)
@@ -69,7 +73,7 @@ class Reasoner(Scorer):
                 batch, order = order[:size], order[size:]
                 pad = partial(torch.nn.utils.rnn.pad_sequence, batch_first=True, padding_side="left")
                 ids = [torch.tensor(prompt, device=device) for prompt in batch]
-                whole = self.model.generate(pad(ids), greedy, attention_mask=pad(list(map(torch.ones_like, ids))))
+                whole = self.engine.generate(pad(ids), greedy, attention_mask=pad(list(map(torch.ones_like, ids))))
                 texts = base.batch_decode(whole[:, len(batch[0]) :], skip_special_tokens=True)
                 written.update(zip(batch, map(str.strip, texts), strict=True))
                 advance(len(batch))

@@ -186,7 +186,7 @@ def _strip(grid: Grid) -> tuple[pl.DataFrame, dict[str, pl.Series], np.ndarray]:
 
 def _having(cells: pl.DataFrame, pattern: str) -> set[str]:
     found = pl.concat(cells.get_columns()).str.contains(pattern).fill_null(False).to_numpy()
-    return set(compress(cells.columns, found.reshape(cells.shape[::-1]).any(axis=1)))
+    return set(compress(cells.columns, found.reshape(cells.shape[::-1]).sum(axis=1)))
 
 
 def _zeros(height: int) -> pl.Series:
