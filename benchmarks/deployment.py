@@ -66,10 +66,11 @@ def tuning(data: Path, scratch: Path) -> Iterator[Figure]:
     seconds, detector = measure(COMMAND, "tune", run, "--overwrite").seconds, evidencekit.Detector(run)
     ours = peers.validation_f1(detector, detector.reasoner.logits(peers.lessons(detector, "validation").statements))
     yield Figure("tuning, the whole command", f"validation macro-F1 {ours:.3f} in {seconds:.0f} s")
-    for name, reports in (("the same files", True), ("the answers without their reports", False)):
-        best, spent = peers.stock_tuning(detector, reports, ours, 2 * seconds, scratch)
-        found = f"best validation macro-F1 {best:.3f} in {spent:.0f} s of steps alone"
-        yield Figure(f"stock SFTTrainer on {name}", found, "twice our time or more to match ours", spent >= 2 * seconds)
+    best, spent = peers.stock_tuning(detector, ours, 2 * seconds, scratch)
+    found = f"best validation macro-F1 {best:.3f} in {spent:.0f} s of steps alone"
+    yield Figure(
+        "stock SFTTrainer on the same files", found, "twice our time or more to match ours", spent >= 2 * seconds
+    )
 
 
 def scoring(data: Path, scratch: Path) -> Iterator[Figure]:

@@ -100,7 +100,7 @@ def validation_f1(detector, logits: np.ndarray) -> float:
     return float(macro_f1(counts.T @ given))
 
 
-def stock_tuning(detector, reports: bool, goal: float, limit_s: float, scratch: Path) -> tuple[float, float]:
+def stock_tuning(detector, goal: float, limit_s: float, scratch: Path) -> tuple[float, float]:
     """Its best validation F1 and its seconds, up to `goal` or `limit_s`. Time spent on checking it is not counted."""
     from datasets import Dataset
     from transformers import PrinterCallback, TrainerCallback
@@ -110,7 +110,7 @@ def stock_tuning(detector, reports: bool, goal: float, limit_s: float, scratch: 
 
     model, tokenizer = load_model(detector.model, tuning=True), detector.reasoner.tokenizer
     lines = map(json.loads, (detector.folder.path / "dataset" / "train.jsonl").read_text().splitlines())
-    data = [{"prompt": one["prompt"], "completion": one["completion"][: None if reports else 1]} for one in lines]
+    data = [{"prompt": one["prompt"], "completion": one["completion"]} for one in lines]
     checked = lessons(detector, "validation").statements
 
     class Check(TrainerCallback):

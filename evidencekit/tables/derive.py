@@ -189,7 +189,7 @@ class _Window:
     def of(cls, rows: Rows, at: np.ndarray | None, reach: int) -> _Window:
         if not reach:
             index = np.arange(len(rows)) if at is None else at
-            return cls(rows.take(index), index, None, None)
+            return cls(rows.readings(index), index, None, None)
         streams, needed, wanted = rows.streams, slice(None), rows.streams.place
         if at is not None:
             ends = np.sort(streams.place[at])
@@ -199,7 +199,7 @@ class _Window:
         index = streams.index[needed]
         stream = streams.stream[needed]
         alone = not len(stream) or stream[0] == stream[-1]
-        return cls(rows.take(index), index, None if alone else pl.Series("stream", stream).set_sorted(), wanted)
+        return cls(rows.readings(index), index, None if alone else pl.Series("stream", stream).set_sorted(), wanted)
 
     def derive(self, whole: Rows, features: Sequence[Feature], benign: Benign | None) -> list[pl.Series]:
         inputs, formulas, ready = [] if self.stream is None else [self.stream], [], {}

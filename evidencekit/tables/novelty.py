@@ -15,7 +15,7 @@ from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
-from evidencekit.tables.arrays import coded, thinned
+from evidencekit.tables.arrays import MOST_FITTED, coded, thinned
 from evidencekit.tables.benign import Benign
 from evidencekit.tables.derive import Feature, derive
 from evidencekit.tables.familiar import closed_levels
@@ -191,7 +191,8 @@ def fit_novelty(
     usual, attack = (rows.labelled(spec.of_kind(kind)) for kind in ("benign", "attack"))
     novelty = Novelty(fit_axes(rows, train & usual, spec, benign), None, None)
     # A cloud is made of a sample anyway, so of a large table only some rows of each part are placed.
-    parts = [thinned(split & side, most=4 * _SAMPLE) for split in (train, validation) for side in (attack, ~attack)]
+    most = _SAMPLE if len(rows) > MOST_FITTED else None
+    parts = [thinned(split & side, most=most) for split in (train, validation) for side in (attack, ~attack)]
     index = np.sort(np.concatenate(parts))
     placed = novelty.place(rows, benign, index)
     train, validation, attack = train[index], validation[index], attack[index]

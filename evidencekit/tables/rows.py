@@ -110,6 +110,12 @@ class Rows:
         positions = pl.Series(index, dtype=pl.UInt32)
         return Rows(self.about[positions], *(Columns.of(held).take(index) for held in (self.values, self.places)))
 
+    def readings(self, index: np.ndarray) -> Rows:
+        """Less than `take`, and far smaller: only the times, entities and values, which features are derived from."""
+        taken = Rows(self.about.select("time"), self.values, {}).take(index)
+        vars(taken)["entities"] = self.entities[0], self.entities[1][index]
+        return taken
+
     def only(self, names: Iterable[str]) -> Rows:
         """With just these evidence columns."""
         fewer = Rows(self.about, Columns.of(self.values).only(names), self.places)

@@ -24,6 +24,8 @@ from evidencekit.tables.trees import FEWEST_ROWS, LEAVES, Grower, Split
 _SAMPLE = 12_000
 _SHORTLIST = 120
 _NOMINEES = 4
+_ONE_BY_ONE = 12
+"""Later features cost the most to try and matter the least, so they are tried several at a time."""
 _LEVELS = 16
 _FOLDS, _STRETCHES = 4, 200
 _PATIENCE = 3
@@ -176,15 +178,19 @@ def _choose_features(problem: _Problem, suspect: np.ndarray, most: int) -> tuple
                 merit = _merit(problem, fit, np.union1d(pool, chosen), seed + 4, 2) / 2**refused
                 ranked = np.argsort(-merit, kind="stable").tolist()
                 nominees = [f for f in ranked if f in offered and f not in chosen][:_NOMINEES]
-                best = _best_nominee(problem, fit, chosen, nominees)
-                refit = _fit(problem, _columns(problem, [*chosen, best]), prior.scores, 12)
+                if len(chosen) >= _ONE_BY_ONE and not misses and worth == _WORTH_FEATURE:
+                    unlike = {problem.plain[f]: f for f in reversed(ranked) if f in offered and f not in chosen}
+                    joining = sorted(unlike.values(), key=ranked.index)[: min(_NOMINEES, most - len(chosen))]
+                else:
+                    joining = [_best_nominee(problem, fit, chosen, nominees)]
+                refit = _fit(problem, _columns(problem, [*chosen, *joining]), prior.scores, 12)
                 refused[nominees] += 1
                 turn += 1
-                if not chosen or refit.gain_over(fit) > worth * prior.loss:
-                    chosen, fit, misses = [*chosen, best], refit, 0
-                    advance(1)
+                if not chosen or refit.gain_over(fit) > len(joining) * worth * prior.loss:
+                    chosen, fit, misses = [*chosen, *joining], refit, 0
+                    advance(len(joining))
                 else:
-                    refused[best], misses = refused[best] + 3, misses + 1
+                    refused[joining], misses = refused[joining] + 3 * (len(joining) == 1), misses + 1
     return chosen, fit
 
 
