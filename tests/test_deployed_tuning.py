@@ -56,6 +56,14 @@ def test_a_model_of_seven_billion_gets_the_precision_that_fits(gigabytes, native
     assert choose_precision(transformers.LlamaConfig(), tuning) == wanted
 
 
+@pytest.mark.parametrize(("layers", "wanted"), [(2, torch.float32), (32, torch.bfloat16)])
+def test_a_gpu_scores_a_small_model_exactly(layers, wanted, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    monkeypatch.setattr(precision, "memory", lambda: 80e9)
+    assert choose_precision(transformers.LlamaConfig(num_hidden_layers=layers), tuning=False) == Precision(wanted)
+
+
 def launch(*words):
     options = ["--multi_gpu", "--num_processes", 2, "--main_process_port", free_port()]
     command = [sys.executable, "-m", "accelerate.commands.launch", *options, *words]
@@ -80,9 +88,9 @@ def test_two_processes_tune_and_score_as_one_does(small, log_file, tmp_path, mon
     runs = tmp_path / "one", tmp_path / "two"
     for run in runs:
         evidencekit.build(log_file, run, label="label", preset=replace(small, steps=12, reports=0.3))
-    monkeypatch.setattr(precision, "cpu_has_bfloat16", lambda: False)
-    evidencekit.tune(runs[0])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     (tmp_path / "script.py").write_text(SCRIPT)
+    subprocess.run([sys.executable, tmp_path / "script.py", runs[0]], capture_output=True, check=True)
     done = launch(tmp_path / "script.py", runs[1])
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("scored") == 2 * 3  # Each process has a part in two checks and in the calibration.

@@ -53,7 +53,9 @@ def scrambled(folder):
 
 def plain_logs(reasoner, ids):
     with torch.no_grad():
-        return log_softmax(reasoner.model(torch.tensor([ids])).logits[0, -1].numpy())
+        return log_softmax(
+            reasoner.model(torch.tensor([ids], device=reasoner.model.device)).logits[0, -1].cpu().numpy()
+        )
 
 
 def assert_served_alike(reasoner, folder, tolerance):

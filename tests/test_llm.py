@@ -41,6 +41,10 @@ def reasoner(request, tiny_model):
     return Reasoner.untuned(tiny_model(request.param), DECISION)
 
 
+def row(reasoner, ids):
+    return torch.tensor([ids], device=reasoner.model.device)
+
+
 def test_each_span_holds_its_statement(reasoner):
     for statements, tokens in zip(CASES, reasoner.tokenizer.encode(CASES), strict=True):
         said = [reasoner.tokenizer.base.decode(tokens.ids[start:end]).strip(" ;") for start, end in tokens.spans]
@@ -56,7 +60,7 @@ def test_a_prompt_has_one_bos_at_most_and_ends_where_the_answer_starts(reasoner)
 
 def test_packed_logits_are_those_of_separate_passes(reasoner):
     with torch.no_grad():
-        alone = [reasoner.model(torch.tensor([t.ids])).logits[0, -1] for t in reasoner.tokenizer.encode(CASES)]
+        alone = [reasoner.model(row(reasoner, t.ids)).logits[0, -1].cpu() for t in reasoner.tokenizer.encode(CASES)]
     assert reasoner.logits(CASES) == pytest.approx(torch.stack(alone)[:, reasoner.tokenizer.codes].numpy(), abs=1e-4)
 
 
@@ -69,8 +73,7 @@ def test_prompts_scored_one_by_one_reuse_openings_and_keep_their_logits(reasoner
 def test_a_batch_is_written_as_the_plain_model_writes_each_prompt(reasoner):
     prompts, base = [tokens.ids for tokens in reasoner.tokenizer.encode(CASES)], reasoner.tokenizer.base
     alone = [
-        reasoner.model.generate(torch.tensor([ids]), max_new_tokens=6, do_sample=False)[0, len(ids) :]
-        for ids in prompts
+        reasoner.model.generate(row(reasoner, ids), max_new_tokens=6, do_sample=False)[0, len(ids) :] for ids in prompts
     ]
     assert reasoner.write(prompts, 6) == [base.decode(ids, skip_special_tokens=True).strip() for ids in alone]
 
@@ -84,9 +87,9 @@ def test_heads_carry_what_the_models_own_attention_gives(reasoner, monkeypatch):
     model.set_attn_implementation("eager")
     for reading, prompt in zip(readings, reasoner.tokenizer.encode(CASES), strict=True):
         with torch.no_grad():
-            output = model(torch.tensor([prompt.ids]), output_attentions=True, use_cache=True)
+            output = model(row(reasoner, prompt.ids), output_attentions=True, use_cache=True)
         weights, values = output.attentions[1][0, :, -1], output.past_key_values.layers[1].values[0]
-        carried = weights[..., None] * values.repeat_interleave(len(weights) // len(values), dim=0)
+        carried = (weights[..., None] * values.repeat_interleave(len(weights) // len(values), dim=0)).cpu()
         expected = np.array([carried[:, start:end].sum(dim=1) for start, end in prompt.spans])
         assert reading.carried[:, 1] == pytest.approx(expected, abs=1e-5)
     model.set_attn_implementation(before)
@@ -99,12 +102,12 @@ def test_packed_heatmaps_are_those_of_separate_passes(reasoner):
     model.set_attn_implementation("eager")
     for ids, found in zip(prompts, maps, strict=True):
         with torch.no_grad():
-            output = model(torch.tensor([ids]), output_attentions=True, output_hidden_states=True)
-        weights = torch.cat(output.attentions)
+            output = model(row(reasoner, ids), output_attentions=True, output_hidden_states=True)
+        weights, states = torch.cat(output.attentions).cpu(), torch.cat(output.hidden_states[1:]).cpu()
         assert found["attention"] == pytest.approx(weights[:, :, -1].mean(1).numpy(), abs=1e-5)
         entropy = -(weights * weights.clamp_min(1e-30).log()).sum(-1).mean(1)
         assert found["attention entropy"] == pytest.approx(entropy.numpy(), abs=1e-4)
-        assert found["hidden norm"] == pytest.approx(torch.cat(output.hidden_states[1:]).norm(dim=-1).numpy(), rel=1e-4)
+        assert found["hidden norm"] == pytest.approx(states.norm(dim=-1).numpy(), rel=1e-4)
 
 
 def test_the_loss_is_on_the_answer_and_its_end_alone(reasoner):
@@ -115,7 +118,7 @@ def test_the_loss_is_on_the_answer_and_its_end_alone(reasoner):
     loss, _ = answer_loss(
         model, model, tokenizer.codes, Batch([np.zeros(1)], [prompt.ids], np.eye(3)[[1]], {0: answer})
     )
-    logits = model(torch.tensor([prompt.ids + answer])).logits[0, len(prompt.ids) - 1 : -1]
+    logits = model(row(reasoner, prompt.ids + answer)).logits[0, len(prompt.ids) - 1 : -1].cpu()
     each = torch.nn.functional.cross_entropy(logits, torch.tensor(answer), reduction="none")
     assert loss.item() == pytest.approx((each[0] + 0.1 * each[1:].mean()).item(), rel=1e-4)
 
@@ -160,8 +163,9 @@ def test_one_odd_prompt_does_not_make_an_adapter_clearly_worse():
 def test_an_update_keeps_its_directions_and_loses_their_sizes(shape):
     update = 1e-6 * torch.randn(shape, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(update, full_matrices=False)
-    assert torch.allclose(polar_factor(update), left @ right, atol=1e-3)
-    assert not polar_factor(torch.zeros(shape)).any()
+    small, large, none = polar_factor(torch.stack([update, -1e8 * update, torch.zeros(shape)]))
+    assert torch.allclose(small, left @ right, atol=1e-3) and torch.allclose(large, -small, atol=1e-3)
+    assert not none.any()
 
 
 def test_a_model_that_is_not_causal_is_refused(tmp_path):

@@ -88,12 +88,15 @@ def forward(model: Any, head: torch.nn.Module, packed: Pack, wanted: Sequence[tu
 
 
 class _Narrow(torch.nn.Module):
+    """In float32, since bfloat16 would round a logit near 100 to the nearest half."""
+
     def __init__(self, head: Any, codes: list[int]) -> None:
         super().__init__()
-        self.weight, self.bias = head.weight.data[codes], None if head.bias is None else head.bias.data[codes]
+        self.weight = head.weight.data[codes].float()
+        self.bias = None if head.bias is None else head.bias.data[codes].float()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.linear(x, self.weight, self.bias)
+        return torch.nn.functional.linear(x.float(), self.weight, self.bias)
 
 
 def answer_logits(model: Any, codes: list[int], packed: Pack, **options: Any) -> np.ndarray:

@@ -12,6 +12,8 @@ from transformers import AutoModelForCausalLM
 
 _ROOM = {"tuning": 0.5, "scoring": 0.75}
 """The share of memory that the weights may take. Tuning keeps activations too."""
+_SMALL = 10**9
+"""Parameters. A GPU scores a model of up to this many fast enough in float32."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,14 @@ def memory() -> int:
 def choose_precision(config: Any, tuning: bool, four_bit: bool | None = None) -> Precision:
     """The most exact that fits, unless bfloat16 is the faster.
 
-    A CPU scores in float32 if it can, where a verdict's odds do not move with the batch that it is scored in.
+    Scoring is in float32 where that costs little, since there a verdict's odds do not move with the batch that it is scored in.
     """
     on_gpu = torch.cuda.is_available()
-    native = torch.cuda.is_bf16_supported() if on_gpu else cpu_has_bfloat16()
-    dtypes = [torch.float32] * (not native or not (on_gpu or tuning)) + [torch.bfloat16] * (native or not tuning)
+    native = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else cpu_has_bfloat16()
     with torch.device("meta"):
         size = AutoModelForCausalLM.from_config(config).num_parameters()
+    exact = not native or not (tuning or (on_gpu and size > _SMALL))
+    dtypes = [torch.float32] * exact + [torch.bfloat16] * (native or not tuning)
     room = memory() * _ROOM["tuning" if tuning else "scoring"]
     fitting = [dtype for dtype in dtypes if size * dtype.itemsize <= room]
     if four_bit or (four_bit is None and not fitting):

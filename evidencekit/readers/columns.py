@@ -17,6 +17,7 @@ import polars as pl
 
 HELD_CELLS = 2**23
 """What one store keeps in memory. A cell of text takes 16 bytes or more."""
+_HELD_NUMBERS = 11
 PIECE_ROWS = 2**17
 T = TypeVar("T")
 
@@ -36,8 +37,9 @@ class Piece:
 class Store:
     """Its file has no name, so nobody else can read it, and it goes with the process however that ends."""
 
-    def __init__(self) -> None:
-        self._room, self._lock = HELD_CELLS, Lock()
+    def __init__(self, numbers: int = 0) -> None:
+        """If it is to keep this many `numbers`, and they are not too many, it holds them all. They are read often."""
+        self._room, self._lock = max(HELD_CELLS, numbers * (numbers <= _HELD_NUMBERS * HELD_CELLS)), Lock()
 
     @cached_property
     def _file(self) -> IO[bytes]:

@@ -20,7 +20,7 @@ _STACKED_CELLS = 2**16
 
 def load_rows(tables: Sequence[Table], spec: Spec, *, labelled: bool) -> tuple[Rows, Counter[str]]:
     """The rows, and a count of each repair made to them."""
-    repairs, store = Counter[str](), Store()
+    repairs, store = Counter[str](), Store(sum(table.height for table in tables) * len(spec.columns))
     abouts, values, places = [], [], []
     for table in tables:
         repairs.update(table.repairs)

@@ -9,7 +9,7 @@ import polars as pl
 
 from evidencekit.cases import CODES
 from evidencekit.errors import InputError
-from evidencekit.readers import Table, date_orders, is_missing, parse_numbers
+from evidencekit.readers import Columns, Table, date_orders, is_missing, parse_numbers
 from evidencekit.tables.arrays import thinned, varies
 from evidencekit.tables.cells import as_names, column_cells, find_column, row_times, time_cells
 from evidencekit.tables.derive import Feature, derive
@@ -43,6 +43,12 @@ def _gathered(tables: Sequence[Table], name: str) -> pl.Series:
     return pl.concat([column_cells(table, name).alias("cells") for table in tables])
 
 
+def _varies(tables: Sequence[Table], name: str) -> bool:
+    """The top of a column nearly always shows it, and the rest may be on disk."""
+    top = Columns.of(tables[0].cells).window(str(find_column(tables[0], name)), 0, _SAMPLE)
+    return varies(top) or varies(_gathered(tables, name))
+
+
 def _spread(cells: pl.Series) -> pl.Series:
     cells = cells.drop_nulls()
     sample = cells.gather_every(max(1, len(cells) // _SAMPLE))
@@ -55,7 +61,7 @@ def infer_spec(tables: Sequence[Table], tests: Sequence[Table], given: Spec, ben
         raise InputError("Nothing says where the labels are; give --label, or a spec with a [label] table.")
     inferred = infer_columns(tables, tests, given)
     # A column that never varies cannot tell classes apart, so new data need not have it.
-    columns = {name: said for name, said in inferred.spec.columns.items() if varies(_gathered(tables, name))}
+    columns = {name: said for name, said in inferred.spec.columns.items() if _varies(tables, name)}
     spec = _infer_classes([*tables, *tests], inferred.spec.but(columns=columns), benign, inferred.notes)
     return Inferred(spec, inferred.roles, inferred.notes)
 
