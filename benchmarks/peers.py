@@ -102,7 +102,7 @@ def validation_f1(detector, logits: np.ndarray) -> float:
 
 def stock_tuning(detector, goal: float, limit_s: float, scratch: Path) -> tuple[float, float]:
     """Its best validation F1 and its seconds, up to `goal` or `limit_s`. Time spent on checking it is not counted."""
-    from datasets import Dataset
+    from datasets import Dataset, disable_progress_bars
     from transformers import PrinterCallback, TrainerCallback
     from trl import SFTConfig, SFTTrainer
 
@@ -141,6 +141,7 @@ def stock_tuning(detector, goal: float, limit_s: float, scratch: Path) -> tuple[
         report_to="none",
         disable_tqdm=True,
     )
+    disable_progress_bars()
     SFTTrainer._send_telemetry, check = lambda _: None, Check()
     lora = lora_config(detector.preset, model.config.model_type)
     trainer = SFTTrainer(model, settings, None, Dataset.from_list(data), None, tokenizer.base, peft_config=lora)

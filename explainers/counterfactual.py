@@ -41,7 +41,7 @@ def smallest_flip(case: Case, own: int, labels: Sequence[str], encoder: Encoder,
     def tried(trials: Sequence[_Moves]) -> tuple[Flip | None, list[_Moves]]:
         """The trial that flips by the shortest moves, if any does; and all of them, the most damaging first."""
         patterns = [[moves.get(at, band) for at, band in enumerate(case.bands)] for moves in trials]
-        probabilities, answers = judge(encoder.prompts(np.array(patterns)))
+        probabilities, answers = judge(encoder.prompts(patterns))
         ranked = np.argsort(probabilities[:, own], kind="stable").tolist()
         flipping = [at for at in ranked if answers[at] != own]
         if not flipping:

@@ -42,11 +42,10 @@ def scrambled(folder):
     """Norms and biases start as ones and zeros, which would hide a mix-up among them."""
     reasoner = Reasoner.untuned(folder, DECISION)
     for weights in reasoner.model.parameters():
-        weights.data += 0.2 * torch.randn(weights.shape) * (weights.dim() == 1)
+        weights.data += 0.2 * torch.randn_like(weights) * (weights.dim() == 1)
     # Ollama gives no odds with a token that is half a character, or a special one.
-    texts = [
-        reasoner.tokenizer.base.decode([at], skip_special_tokens=True) for at in range(reasoner.model.config.vocab_size)
-    ]
+    size = reasoner.model.config.get_text_config().vocab_size
+    texts = [reasoner.tokenizer.base.decode([at], skip_special_tokens=True) for at in range(size)]
     reasoner.model.get_output_embeddings().weight.data[[not text or "\ufffd" in text for text in texts]] *= 0.3
     return reasoner
 

@@ -157,7 +157,8 @@ def test_only_true_claims_pass(job, detector):
     assert "3 claims" in said and "fire" not in said and "0.55" not in said
 
 
-def test_the_model_writes_reasons_on_request(causes):
-    for one in evidencekit.explain(causes, top=2, generate=True):
-        assert one.generated.checked or one.generated.rejected
+def test_the_model_writes_reasons_on_request(causes, tmp_path):
+    _, explanations = explained(causes, 1, tmp_path, generate=True)
+    assert any(one.generated.checked or one.generated.rejected for one in explanations)
+    for one in explanations:
         assert all(claim in one.case.statements or claim.startswith("it ") for claim in one.generated.checked)

@@ -79,8 +79,8 @@ def test_the_budget_is_kept_by_the_run_and_cuts_false_alarms(small, tmp_path):
     assert held.false_alarm_budget == 0.001 and held.false_alarm_rate < 0.01
     alarms = [sum(v.attack for v in evidencekit.predict(run, path, false_alarm_rate=rate)) for rate in (None, 0.5)]
     assert 0 < alarms[0] < alarms[1]
-    reason = "the false-alarm budget held back an alarm for flood"
-    assert sum(reason in verdict.review for verdict in evidencekit.predict(run, path)) == alarms[1] - alarms[0]
+    reasons = [reason for verdict in evidencekit.predict(run, path) for reason in verdict.review if "budget" in reason]
+    assert len(reasons) == alarms[1] - alarms[0] and "the false-alarm budget held back an alarm for flood" in reasons
 
 
 def test_a_sampled_evaluation_says_so(job, tmp_path):

@@ -40,7 +40,7 @@ def memory() -> int:
 def choose_precision(config: Any, tuning: bool, four_bit: bool | None = None) -> Precision:
     """The most exact that fits, unless bfloat16 is the faster.
 
-    Scoring is in float32 where that costs little, since there a verdict's odds do not move with the batch that it is scored in.
+    Scoring is in float32 where that costs little, so that a verdict's odds do not move with its batch.
     """
     on_gpu = torch.cuda.is_available()
     native = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else cpu_has_bfloat16()

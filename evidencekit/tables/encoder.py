@@ -105,9 +105,9 @@ class Encoder:
         shed = (wanted >= 0) & (spent > self.token_budget) & (spent > costs[wanted])
         return np.where(shed, -1, wanted), shed[:, : len(by_band)].any(axis=1)
 
-    def prompts(self, patterns: np.ndarray) -> list[Statements]:
-        words = self.vocabulary
-        return [tuple(words[at] for at in row if at >= 0) for row in self.said(patterns)[0].tolist()]
+    def prompts(self, patterns: Sequence[Sequence[int]] | np.ndarray) -> list[Statements]:
+        words, said = self.vocabulary, self.said(np.asarray(patterns))[0].tolist() if len(patterns) else []
+        return [tuple(words[at] for at in row if at >= 0) for row in said]
 
     def statements(self, pattern: Sequence[int] | np.ndarray) -> Statements:
         return self.prompts(np.array([pattern]))[0]
