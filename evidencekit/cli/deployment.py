@@ -15,7 +15,15 @@ from evidencekit.cli import printing
 from evidencekit.cli.options import Budget, Json, Moved, Run, Server, Timeout, Window
 from evidencekit.presets import TIMEOUT_S
 
-_FOR_ONE_ROW = {"POLARS_MAX_THREADS": "1", "POLARS_ENGINE_AFFINITY": "in-memory", "OPENBLAS_NUM_THREADS": "1"}
+_FOR_ONE_ROW = {
+    # Handing work to other threads takes longer than the work, and they then spin on the model's cores.
+    "POLARS_MAX_THREADS": "1",
+    "POLARS_ENGINE_AFFINITY": "in-memory",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Or a burst of rows would push out the kernels for single prompts.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "384",
+    "LRU_CACHE_CAPACITY": "384",
+}
 
 
 def export(
@@ -65,7 +73,6 @@ def watch(
     window: Window = None,
 ) -> None:
     """Follow a growing log, and print a verdict for each row as it comes."""
-    # On one row, handing work to other threads takes longer than the work, and they then spin on the model's cores.
     for name, value in _FOR_ONE_ROW.items() if "polars" not in sys.modules else ():
         os.environ.setdefault(name, value)
     verdicts = evidencekit.watch(

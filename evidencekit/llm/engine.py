@@ -31,6 +31,7 @@ class _OneDnnLinear(torch.nn.Module):
         super().__init__()
         weights = layer.weight.data.t() if isinstance(layer, Conv1D) else layer.weight.data
         self._weights = torch.ops.mkldnn._reorder_linear_weight(weights.contiguous(), _ROWS_HINT) if packed else weights
+        self.shape = weights.shape
         self._bias = None if layer.bias is None else layer.bias.data
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -82,6 +83,12 @@ class Engine:
                 layers.set_submodule(name, _OneDnnLinear(layer, packed))
         for name in ("mlp", "attn.c_proj" if model.config.model_type == "gpt2" else "self_attn.o_proj"):
             layers[-1].set_submodule(name, _AtAnswers(layers[-1].get_submodule(name), self._places))
+
+    def compile(self) -> None:
+        """Make now the kernels that single prompts will need."""
+        for shape, layer in {one.shape: one for one in self.model.modules() if isinstance(one, _OneDnnLinear)}.items():
+            for rows in range(1, _FEW_ROWS, _ROWS_STEP):
+                layer(torch.zeros(1, rows, shape[1]))
 
     @torch.no_grad()
     def logits(self, codes: list[int], prompts: Sequence[Ids]) -> np.ndarray:

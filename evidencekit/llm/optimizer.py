@@ -33,7 +33,7 @@ class AdapterMuon(torch.optim.Optimizer):
                 if weights.grad is not None:
                     momentum = self.state[weights].setdefault("momentum", torch.zeros_like(weights))
                     updates[weights] = weights.grad.lerp(momentum.lerp_(weights.grad, 1 - _MOMENTUM), _MOMENTUM)
-            factors = polar_factor(torch.stack(list(updates.values()))) if updates else []
+            factors = polar_factor(torch.stack(list(updates.values()))).unbind() if updates else ()
             for weights, factor in zip(updates, factors, strict=True):
                 # This gives an update the mean square that Adam's has, so learning rates carry over.
                 weights.sub_(factor, alpha=group["lr"] * 0.2 * max(weights.shape) ** 0.5)

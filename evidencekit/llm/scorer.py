@@ -39,6 +39,10 @@ class Scorer(ABC):
     def score_cases(self, cases: Sequence[Statements]) -> np.ndarray:
         return self.score([tokens.ids for tokens in self.tokenizer.encode(cases)])
 
+    def warm(self, case: Statements) -> None:
+        """Do what only a first prompt would wait for."""
+        self.score_cases([case])
+
     @abstractmethod
     def score(self, prompts: Sequence[Ids]) -> np.ndarray:
         """The logits of the tokenizer's codes after each prompt, give or take a constant for each."""

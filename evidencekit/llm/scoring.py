@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from transformers import GenerationConfig
 
-from evidencekit.cases import Decision
+from evidencekit.cases import Decision, Statements
 from evidencekit.llm import processes
 from evidencekit.llm.adapters import Adapter
 from evidencekit.llm.engine import Engine
@@ -51,6 +51,10 @@ class Reasoner(Scorer):
         if not self.engines:
             self.engines.append(Engine(self.model))
         return self.engines[0]
+
+    def warm(self, case: Statements) -> None:
+        super().warm(case)
+        self.engine.compile()
 
     def score(self, prompts: Sequence[Ids]) -> np.ndarray:
         engine, codes = self.engine, self.tokenizer.codes

@@ -18,6 +18,7 @@ import polars as pl
 HELD_CELLS = 2**23
 """What one store keeps in memory. A cell of text takes 16 bytes or more."""
 _HELD_NUMBERS = 11
+"""Times `HELD_CELLS`, which as numbers is under a gigabyte."""
 PIECE_ROWS = 2**17
 T = TypeVar("T")
 

@@ -26,6 +26,10 @@ def coded(names: pl.Series) -> tuple[pl.Series, np.ndarray]:
     return distinct, names.replace_strict(distinct, numbers, default=-1, return_dtype=pl.Int32).to_numpy()
 
 
+def blanks(values: pl.Series) -> np.ndarray:
+    return values.is_null().to_numpy() if values.has_nulls() else np.zeros(len(values), bool)
+
+
 def varies(values: pl.Series) -> bool:
     """A blank counts as a value."""
     return any(some.ne_missing(values.head(1)).any() for some in (values.head(1000), values[1000:]) if len(some))

@@ -13,7 +13,7 @@ from evidencekit.cases import Case, Evidence, Statements
 from evidencekit.errors import InputError
 from evidencekit.prompt import estimate_tokens, plain
 from evidencekit.readers import Columns, Store
-from evidencekit.tables.arrays import distinct_rows, thinned
+from evidencekit.tables.arrays import blanks, distinct_rows, thinned
 from evidencekit.tables.benign import Benign
 from evidencekit.tables.derive import Feature, candidate_features, derive, families
 from evidencekit.tables.familiar import Familiar, fit_familiar
@@ -121,7 +121,7 @@ class Encoder:
             if item.feature.derivation not in ("value", "per"):
                 # The mean or the peak of one row is still true of it, where "no change" would be a guess.
                 guessed = item.feature.rule.reach > 0 and item.feature.derivation not in ("mean", "peak")
-                unknown = encoded.values[item.feature.id].is_null().to_numpy()[index] | (first & guessed)
+                unknown = blanks(encoded.values[item.feature.id])[index] | (first & guessed)
                 for at in np.flatnonzero(unknown).tolist():
                     reasons.setdefault(at, []).append(
                         f"{item.name} lacks the earlier rows or the baseline that it needs"

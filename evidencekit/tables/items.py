@@ -13,6 +13,7 @@ import polars as pl
 
 from evidencekit.cases import Evidence, Source
 from evidencekit.prompt import estimate_tokens, plain
+from evidencekit.tables.arrays import blanks
 from evidencekit.tables.derive import GAPS, Feature
 from evidencekit.tables.spec import Spec
 
@@ -41,7 +42,7 @@ class Item:
         bands = _bands(values, self.cuts, self.levels)
         if self.feature.derivation != "value":
             # A derived value is blank where there is no history yet, which is not news.
-            bands[values.is_null().to_numpy()] = self.typical
+            bands[blanks(values)] = self.typical
         return bands
 
     @cached_property
@@ -144,7 +145,7 @@ def _bands(values: pl.Series, cuts: Sequence[float], levels: dict[str, str] | No
         numbered = {level: band for band, level in enumerate(levels)}
         bands = values.replace_strict(numbered, default=len(levels), return_dtype=pl.Int16).to_numpy()
         blank = len(levels) + 1
-    return np.where(values.is_null().to_numpy(), blank, bands).astype(np.int16)
+    return np.where(blanks(values), blank, bands).astype(np.int16)
 
 
 def _level_words(levels: Sequence[str], given: dict[str, str]) -> dict[str, str]:

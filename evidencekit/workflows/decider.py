@@ -63,7 +63,7 @@ class Decider(Asker):
 
     def warm(self) -> None:
         """Load the model, and have it read the question."""
-        self.scorer.score_cases([self.encoder.statements([item.typical for item in self.encoder.items])])
+        self.scorer.warm(self.encoder.statements([item.typical for item in self.encoder.items]))
 
     def log_odds(self, cases: Sequence[Statements]) -> np.ndarray:
         return self.calibration.log_odds(self.scorer.logits(cases))

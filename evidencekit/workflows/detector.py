@@ -54,15 +54,16 @@ class Detector(Opened, Decider):
         return stored_rows(self.folder, self.encoder)
 
     def verdicts(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> list[Verdict]:
-        probabilities, answers = self.judge(encoded, index, budget)
         rows = encoded.rows.take(index)
         doubts, labels, attacks = self.encoder.doubts(encoded, index), self.decision.labels, self.decision.attacks
         placed = self._novelty.place(encoded.rows, self.encoder.benign, index)
+        places = list(zip(rows.ids(), rows.about["source"], rows.about["row"], strict=True))
+        # The model comes last, since its weights push all else out of the processor's caches.
+        probabilities, answers = self.judge(encoded, index, budget)
         for at in np.flatnonzero(self._novelty.unlike(placed, np.array(attacks)[answers])).tolist():
             kind = "attack" if attacks[answers[at]] else "harmless row"
             doubts.setdefault(at, []).append(f"its readings together are unlike any {kind} in training")
         always = ["the training data carries no signal"] if self.built.summary.no_signal else []
-        places = zip(rows.ids(), rows.about["source"], rows.about["row"], strict=True)
         verdicts = []
         for at, (place, odds, answer) in enumerate(zip(places, probabilities.tolist(), answers.tolist(), strict=True)):
             review = always + [f"confidence is under {DOUBT}"] * (odds[answer] < DOUBT) + doubts.get(at, [])

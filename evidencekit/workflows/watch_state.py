@@ -38,6 +38,9 @@ class _Noted:
     given: int
 
 
+_NOTED = TypeAdapter(_Noted)
+
+
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
 
@@ -66,7 +69,7 @@ class StateFile:
     def _noted(self) -> _Noted | None:
         try:
             with self._path.open("rb") as stream:
-                return TypeAdapter(_Noted).validate_json(pl.read_parquet_metadata(stream)[_KEY])
+                return _NOTED.validate_json(pl.read_parquet_metadata(stream)[_KEY])
         except (OSError, KeyError, ValueError, pl.exceptions.PolarsError):
             return None
 
@@ -85,7 +88,7 @@ class StateFile:
     def save(self, mark: Bookmark) -> None:
         noted = _Noted(_FORMAT, self._run, self._file, mark.position, mark.table, mark.given)
         with replacing(self._path) as scratch, scratch.open("wb") as stream:
-            metadata = {_KEY: TypeAdapter(_Noted).dump_json(noted).decode()}
+            metadata = {_KEY: _NOTED.dump_json(noted).decode()}
             mark.history.write_parquet(stream, compression="lz4", statistics=False, metadata=metadata)
 
     def close(self) -> None:
