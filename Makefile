@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 READY := .venv/.ready
 WHOLE := .venv/.whole
 
@@ -7,8 +7,8 @@ WHOLE := .venv/.whole
 install: $(WHOLE)
 
 # The import compiles the modules that commands use, in a quarter of the time that pip takes for all of them.
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+$(READY): pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv
 	.venv/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable .
 	PYTHONDONTWRITEBYTECODE= .venv/bin/python -c 'import evidencekit.cli, evidencekit.workflows.job, evidencekit.llm.tuning, pandapower'
 	touch $@

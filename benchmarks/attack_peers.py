@@ -27,7 +27,7 @@ FEW = 16
 """Signals for the minimum-norm attacks, on which ART takes a gradient for each class at each step."""
 SPEEDUPS = {"ART": 5, "foolbox": 2}
 
-Peer = Callable[[Callable[..., tf.Tensor]], Callable[[bool], np.ndarray]]
+type Peer = Callable[[Callable[..., tf.Tensor]], Callable[[bool], np.ndarray]]
 """Given the model or its wrapper, a function that attacks. Its argument asks for a short run, to warm up."""
 
 

@@ -25,7 +25,7 @@ class Samples:
     y: np.ndarray
     scale: np.ndarray
 
-    def take(self, index: np.ndarray | slice) -> "Samples":
+    def take(self, index: np.ndarray | slice) -> Samples:
         return Samples(self.x[index], self.y[index], self.scale[index])
 
 

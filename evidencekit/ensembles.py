@@ -1,7 +1,5 @@
 """What an ensemble said of some signals. Classifiers write this, and the builder reads it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
@@ -23,7 +23,6 @@ PAIRS, EXPORT, EXPORTED = "pairs", "export", "export.json"
 NO_EVIDENCE = "{} answers plain questions and has no evidence; use `predict` or `evaluate`."
 NO_ALARMS = "{} answers plain questions and raises no alarms; leave out --false-alarm-rate."
 _LIBRARIES = ("evidencekit", "numpy", "peft", "polars", "scikit-learn", "torch", "transformers", "trl")
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ class RunFolder:
     path: Path
     _unsaved: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
-    def read(self, name: str, kind: type[T]) -> T:
+    def read[T](self, name: str, kind: type[T]) -> T:
         try:
             return TypeAdapter(kind).validate_python(json.loads((self.path / name).read_bytes()))
         except (OSError, ValueError) as error:
@@ -121,7 +120,7 @@ class RunFolder:
         """The inputs that the run started from."""
         return {name: made["inputs"] for name, made in self.stages().items() if name in _FIRST}
 
-    def setting(self, name: str, kind: type[T]) -> T | None:
+    def setting[T](self, name: str, kind: type[T]) -> T | None:
         stored = self._manifest()["settings"].get(name)
         return None if stored is None else TypeAdapter(kind).validate_python(stored)
 
@@ -176,7 +175,7 @@ class RunFolder:
             libraries = {library: version(library) for library in STAGES[name].libraries}
             self._record(scratch, stages=self.stages() | {name: {"inputs": inputs, "libraries": libraries}})
 
-    def cached(
+    def cached[T](
         self,
         stage: str,
         inputs: dict[str, Any],

@@ -1,7 +1,5 @@
 """The verdict on one signal that an ensemble has classified, and what an operator should do about it."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass

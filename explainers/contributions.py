@@ -84,5 +84,6 @@ def read_heads(reasoner: Reasoner, cases: Sequence[Statements]) -> list[Reading]
         with rounded, _Tap(packed, [prompts[at] for at in batch], items, layers) as tap:
             logits = answer_logits(model, reasoner.tokenizer.codes, packed)
         carried = torch.stack(tap.carried).movedim(2, 0).cpu().numpy() if tap.carried else np.zeros((sum(items), 0))
-        readings.update(zip(batch, map(Reading, logits, np.split(carried, np.cumsum(items)[:-1])), strict=True))
+        own = map(Reading, logits, np.split(carried, np.cumsum(items)[:-1]), strict=True)
+        readings.update(zip(batch, own, strict=True))
     return [readings[at] for at in range(len(cases))]

@@ -9,9 +9,9 @@ import numpy as np
 from evidencekit.cases import Case, Statements
 from evidencekit.tables.encoder import Encoder
 
-Judge = Callable[[Sequence[Statements]], tuple[np.ndarray, np.ndarray]]
+type Judge = Callable[[Sequence[Statements]], tuple[np.ndarray, np.ndarray]]
 """From prompts to their calibrated probabilities, and the position of the answer that each gets."""
-_Moves = dict[int, int]
+type _Moves = dict[int, int]
 """The new band of some items, by position."""
 _MOST_CHANGES, _MOST_LEVELS, _PAIRED = 6, 6, 4
 

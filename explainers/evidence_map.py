@@ -5,8 +5,6 @@ for each dimension of what it carries, fitted to how the answers' scores change 
 is worth depends on the rest of its case, so the weights lean on the training prompts that are most like this one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property

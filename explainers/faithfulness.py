@@ -10,7 +10,7 @@ from evidencekit.cases import Case, Statements
 from evidencekit.metrics import macro_f1
 from evidencekit.tables.encoder import Encoder
 
-LogOdds = Callable[[Sequence[Statements]], np.ndarray]
+type LogOdds = Callable[[Sequence[Statements]], np.ndarray]
 """From prompts to the calibrated log-odds of every answer, a row for each."""
 TOP = 2
 MAP, ABLATION, GRADIENTS = "calibrated map", "captum ablation", "integrated gradients"

@@ -15,7 +15,7 @@ from evidencekit.progress import progress_bar
 
 from .alignment import Heatmap, evidence_heatmap
 
-TokenMaps = dict[str, np.ndarray]
+type TokenMaps = dict[str, np.ndarray]
 """An array of layers by tokens for each signal. A model without attention has only `hidden norm`."""
 
 

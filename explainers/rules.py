@@ -1,7 +1,5 @@
 """The operator's tree: it imitates the model, and every step is a reading against a threshold in its own unit."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product

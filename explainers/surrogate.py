@@ -10,7 +10,7 @@ from evidencekit.tables.selection import roundest
 
 from .alignment import HeatFeature
 
-Heat = Mapping[HeatFeature, float]
+type Heat = Mapping[HeatFeature, float]
 _LEAVES = 25
 
 

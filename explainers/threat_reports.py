@@ -1,7 +1,5 @@
 """Task C: the operator's report on one signal, with the explanation of each decision behind it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby

@@ -1,7 +1,5 @@
 """The user's map of assets: which port a host hangs on, and which bus it controls."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from difflib import get_close_matches

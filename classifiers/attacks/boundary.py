@@ -1,7 +1,5 @@
 """Attacks that walk to the nearest decision boundary and stop there: DeepFool in L2, and JSMA in L0."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import keras

@@ -1,7 +1,5 @@
 """Carlini and Wagner's L2 attack: the least |delta|^2 + c * max(the label's lead, -kappa), with c found by search."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

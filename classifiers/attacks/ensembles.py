@@ -1,7 +1,5 @@
 """Several classifiers as one, so that an attack has to beat their common answer."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 

@@ -4,8 +4,6 @@ The graphs are TensorFlow's own, without XLA. On a CPU, XLA runs a convolution i
 it compiles again for each number of samples, which falls as an attack drops those that it has finished.
 """
 
-from __future__ import annotations
-
 import math
 import weakref
 from collections.abc import Callable, Hashable

@@ -1,7 +1,5 @@
 """Checks what a caller hands to an attack, and gives it the types that the graphs are traced for."""
 
-from __future__ import annotations
-
 import keras
 import numpy as np
 from numpy.typing import ArrayLike

@@ -1,7 +1,5 @@
 """What the attacks read from a model, as tensors. Each loss is by sample, and rises as the label loses."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import keras
@@ -9,7 +7,7 @@ import tensorflow as tf
 
 from evidencekit.errors import InputError
 
-Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+type Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 def logits_of(model: keras.Model, x: tf.Tensor) -> tf.Tensor:

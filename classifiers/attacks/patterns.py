@@ -1,7 +1,5 @@
 """The universal perturbation: one pattern, fitted on some samples and added to any."""
 
-from __future__ import annotations
-
 import keras
 import numpy as np
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """What every attack returns, and the one place that decides whether it succeeded."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 

@@ -1,7 +1,5 @@
 """Attacks that follow the sign of the gradient within an L-infinity budget: FGSM, PGD and targeted BIM."""
 
-from __future__ import annotations
-
 import keras
 import numpy as np
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """The ensemble's outputs on windows, with the measurements that go with them, as the builder reads them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
@@ -17,7 +15,7 @@ from .signals import Signals
 
 _SPLITS = {"train": 1.0, "validation": 0.25, "test": 1.0}
 """The size of each, against the shares that its trials ask for."""
-Draw = Callable[[str, int], tuple[Signals, np.ndarray]]
+type Draw = Callable[[str, int], tuple[Signals, np.ndarray]]
 """Gives so many signals of a split, and a name for each that is the same whenever that signal is drawn."""
 
 

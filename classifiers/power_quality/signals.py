@@ -1,7 +1,5 @@
 """Simulated signals of the 17 classes, each composed from single effects over their published ranges."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

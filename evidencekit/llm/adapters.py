@@ -22,7 +22,7 @@ class Adapter:
     """Tells it from every other adapter. An export carries it, so that a server's model can be recognised."""
 
     @classmethod
-    def at(cls, folder: Path, base: str, weights: int) -> "Adapter":
+    def at(cls, folder: Path, base: str, weights: int) -> Adapter:
         # peft would look on the Hub for whatever it does not find here.
         for file in (folder / CONFIG, folder / WEIGHTS):
             if not file.is_file():

@@ -20,7 +20,7 @@ from evidencekit.presets import Preset
 from evidencekit.progress import log
 
 _EPOCHS, _MOST_RATE, _CHECKED, _CHECKED_AT_ONCE = 3, 1e-3, 100, 4
-_Example = tuple[Ids, Ids]
+type _Example = tuple[Ids, Ids]
 
 
 def examples(tokenizer: Tokenizer, pairs: Sequence[Pair]) -> list[_Example]:
@@ -59,7 +59,7 @@ class Answers:
     def __call__(self, _: object) -> dict[str, Any]:
         return {"batch": _Held(list(islice(self._coming, self._size)))}
 
-    def loss(self, model: Any, base: Any, batch: "_Held") -> torch.Tensor:
+    def loss(self, model: Any, base: Any, batch: _Held) -> torch.Tensor:
         own = processes.own_part(batch.examples)
         logits, tokens = _answer_logits(model, base, own or batch.examples[:1])
         missed = torch.nn.functional.cross_entropy(logits, tokens, reduction="sum")

@@ -1,7 +1,5 @@
 """A split of the dataset as its distinct prompts, and the order in which a model is shown them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import ceil

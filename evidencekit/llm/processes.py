@@ -9,11 +9,10 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from evidencekit.errors import InputError
 
-T = TypeVar("T")
 _group: Any = None
 
 
@@ -62,13 +61,13 @@ def tell(job: Callable[[], object]) -> None:
         torch.distributed.broadcast_object_list([job], 0, _group)
 
 
-def own_part(items: Sequence[T]) -> Sequence[T]:
+def own_part[T](items: Sequence[T]) -> Sequence[T]:
     """A stretch for each process, since neighbours share prefixes."""
     rank = 0 if _group is None else _group.rank()
     return items[len(items) * rank // count() : len(items) * (rank + 1) // count()]
 
 
-def gathered(own: Sequence[T]) -> list[T]:
+def gathered[T](own: Sequence[T]) -> list[T]:
     """What every process made of its part, in order. All of them must call this."""
     if _group is None:
         return list(own)

@@ -1,7 +1,5 @@
 """Scoring the allowed answers in one pass. Nothing is generated, so a verdict cannot be malformed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial

@@ -1,7 +1,5 @@
 """A server that the user names. No proxy is used, and no redirect followed."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The one path from statements to token ids, for tuning, scoring and explaining alike."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Algorithm 2 without tuning: every fingerprint in the prompt, JSON back, and a vote over several runs."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -90,7 +88,7 @@ class ZeroShot:
         try:
             reply = json.loads(text)
             return {field: names[reply[field]] for field, names in self._allowed.items()}, str(reply[REASONING])
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             return None
 
 

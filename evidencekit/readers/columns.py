@@ -1,7 +1,5 @@
 """Columns that need not fit in memory together: past a budget they wait on disk, and are read one at a time."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from tempfile import TemporaryFile
 from threading import Lock
-from typing import IO, TypeVar
+from typing import IO
 from weakref import finalize
 
 import numpy as np
@@ -20,7 +18,6 @@ HELD_CELLS = 2**23
 _HELD_NUMBERS = 11
 """Times `HELD_CELLS`, which as numbers is under a gigabyte."""
 PIECE_ROWS = 2**17
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -129,7 +126,7 @@ def _whole(name: str, parts: Sequence[pl.Series]) -> pl.Series:
     return cells if cells.name == name else cells.alias(name)
 
 
-def ahead(blocks: Iterable[T]) -> Iterator[T]:
+def ahead[T](blocks: Iterable[T]) -> Iterator[T]:
     """Each block is made on another thread while the one before it is used."""
     coming = iter(blocks)
     with ThreadPoolExecutor(1) as maker:

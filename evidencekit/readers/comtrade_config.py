@@ -40,7 +40,7 @@ def read_config(source: str, data: bytes) -> Config:
     rows = iter([[field.strip() for field in line.split(",")] for line in lines])
     try:
         return _parse(rows)
-    except (ValueError, IndexError, StopIteration, OverflowError):
+    except ValueError, IndexError, StopIteration, OverflowError:
         raise InputError(
             f"{source} is cut off or is not a COMTRADE configuration, at line {len(lines) - len(list(rows))}; "
             "export the record again."

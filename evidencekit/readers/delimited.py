@@ -1,7 +1,5 @@
 """Delimited text to a grid."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from dataclasses import dataclass

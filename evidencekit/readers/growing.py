@@ -1,13 +1,10 @@
 """A table that arrives some lines at a time. A row that cannot be read is passed over, and stops nothing."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, combinations
-from typing import Generic, TypeVar
 
 from evidencekit.errors import InputError
 from evidencekit.progress import log
@@ -18,7 +15,6 @@ from .table import Head, Table, read_rows
 from .text import decode, utf16_mark
 from .typed import is_json, read_json
 
-T = TypeVar("T")
 _UNCLOSED = "it has a quote that never closes"
 _PATIENCE = 20
 """Lines to wait for a header to make sense, or for a quote to close."""
@@ -38,7 +34,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Growing(Generic[T]):
+class Growing[T]:
     """`cast` makes what is wanted of some rows, or refuses them."""
 
     source: str

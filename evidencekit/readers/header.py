@@ -14,7 +14,7 @@ from .times import are_times
 TOP_ROWS = 60
 BLANK, WORD, VALUE = range(3)
 
-Row = Sequence[str | None]
+type Row = Sequence[str | None]
 
 
 @dataclass(frozen=True)

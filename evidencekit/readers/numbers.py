@@ -1,7 +1,6 @@
 """Numbers and missing markers in text cells, and a file's decimal mark."""
 
 from collections.abc import Collection, Mapping
-from typing import TypeVar
 
 import polars as pl
 
@@ -16,7 +15,6 @@ OTHER_MARK = {".": ",", ",": "."}
 RESPELLINGS = {"\u2212": "-", "\u221e": "inf"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-."}
 FEW_CELLS = 256
 """Python is done with this many before polars has planned its work."""
-Text = TypeVar("Text", pl.Series, pl.Expr)
 
 
 def is_missing(cells: pl.Series) -> pl.Series:
@@ -85,5 +83,5 @@ def _number(text: pl.Expr, decimal: str) -> pl.Expr:
     return (text if decimal == "." else _pointed(text)).cast(pl.Float64, strict=False)
 
 
-def _pointed(text: Text) -> Text:
+def _pointed[Text: (pl.Series, pl.Expr)](text: Text) -> Text:
     return text.str.replace_many([",", "."], [".", ","])

@@ -171,6 +171,6 @@ def _by_format(value: str, format: str) -> float | None:
         value, format = f"{1972 if re.search('%[dj]', format) else 1970} {value}", f"%Y {format}"
     try:
         moment = datetime.strptime(value, format)
-    except (ValueError, re.error):
+    except ValueError, re.error:
         return None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

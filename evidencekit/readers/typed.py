@@ -156,5 +156,5 @@ def _json_text(value: Any) -> str | None:
 def _json_column(values: list[str | None]) -> pl.Series:
     try:
         return pl.Series(values, dtype=pl.String)
-    except (UnicodeError, TypeError):  # a logger that cuts a string may leave half of an escaped surrogate pair
+    except UnicodeError, TypeError:  # a logger that cuts a string may leave half of an escaped surrogate pair
         return pl.Series([value and value.encode(errors="replace").decode() for value in values], dtype=pl.String)

@@ -1,7 +1,5 @@
 """What an analyst works out from a column: steps, gaps, short history and standing. All of it looks backwards only."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The one fitted, storable mapping from rows and their history to cases."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

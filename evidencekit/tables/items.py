@@ -1,7 +1,5 @@
 """A chosen feature with its bands, its benign baseline and the words for each band."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from decimal import Decimal

@@ -3,8 +3,6 @@
 A classifier gives every row one of its answers. This is what notices a row that belongs to none of them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Typed rows, the order of their history, and their file in a run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial

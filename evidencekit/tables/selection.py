@@ -69,7 +69,7 @@ class _Fit:
     def loss(self) -> float:
         return float(self.losses.sum())
 
-    def gain_over(self, other: "_Fit") -> float:
+    def gain_over(self, other: _Fit) -> float:
         """The fall in loss, where no fold counts for more than the next best.
 
         What is true of attacks helps both where it is learnt and where it is used. A column that only tells one

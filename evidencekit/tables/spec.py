@@ -1,7 +1,5 @@
 """The spec: what the columns and labels of a table mean. A field that is `None` is left to inference."""
 
-from __future__ import annotations
-
 import re
 import tomllib
 import unicodedata

@@ -1,7 +1,5 @@
 """A run without labels: what normal rows look like, and verdicts on the rows that depart from them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path

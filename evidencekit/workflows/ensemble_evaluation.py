@@ -53,7 +53,7 @@ class EnsembleEvaluation(Performance):
         return asdict(self)
 
 
-Judge = Callable[[Signals], list[EnsembleVerdict]]
+type Judge = Callable[[Signals], list[EnsembleVerdict]]
 
 
 def evaluate_reasoner(

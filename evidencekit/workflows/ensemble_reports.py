@@ -1,7 +1,5 @@
 """`explain` for a run over an ensemble: pick the signals that matter, and write a threat report on each."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A run that was built from an ensemble's outputs, opened without its model."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """`explain`: find the incidents or the cases that are named, explain each, and write what is asked for."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path

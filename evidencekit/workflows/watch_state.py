@@ -70,7 +70,7 @@ class StateFile:
         try:
             with self._path.open("rb") as stream:
                 return _NOTED.validate_json(pl.read_parquet_metadata(stream)[_KEY])
-        except (OSError, KeyError, ValueError, pl.exceptions.PolarsError):
+        except OSError, KeyError, ValueError, pl.exceptions.PolarsError:
             return None
 
     def load(self) -> Bookmark:

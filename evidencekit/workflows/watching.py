@@ -45,7 +45,7 @@ def watch(
     window: int | None = None,
     server: str | None = None,
     timeout: float = TIMEOUT_S,
-) -> Generator[Verdict | EnsembleVerdict, None, None]:
+) -> Generator[Verdict | EnsembleVerdict]:
     """The verdicts that `predict` gives, on the rows of `file` that no earlier call gave one. `-` is standard input.
 
     It waits for more rows, unless `once` is set. With `new`, a first call takes old rows only as history.
@@ -59,7 +59,7 @@ def watch(
     own = open_any(run, model, server, timeout)
     judge = watched(own, false_alarm_rate, window)
 
-    def verdicts() -> Generator[Verdict | EnsembleVerdict, None, None]:
+    def verdicts() -> Generator[Verdict | EnsembleVerdict]:
         if piped:
             yield from _Watcher(judge, "stdin", Bookmark(), None).judge(follow_pipe(sys.stdin.buffer), new)
         elif not (path.is_file() or path.is_dir()):
@@ -111,7 +111,7 @@ class _Watcher:
                     before, self._mark = self._mark, replace(self._mark, given=verdict.row)
                     try:
                         yield verdict
-                    except (Exception, KeyboardInterrupt):  # The reader throws in what kept it from passing this on.
+                    except Exception, KeyboardInterrupt:  # The reader throws in what kept it from passing this on.
                         self._mark = before
                         raise
             history = self._judge.remember(history, rows)

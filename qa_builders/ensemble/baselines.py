@@ -1,7 +1,5 @@
 """What a reasoner has to beat: rules on the members' outputs, and classifiers given all its evidence unrounded."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,7 +24,7 @@ from .questions import true_answers
 
 _UNSURE = 0.6
 _MOST_ROWS = 40_000
-_Fit = Callable[[np.ndarray, np.ndarray, int], Any]
+type _Fit = Callable[[np.ndarray, np.ndarray, int], Any]
 
 
 def _boosting(x: np.ndarray, y: np.ndarray, seed: int) -> HistGradientBoostingClassifier:

@@ -4,8 +4,6 @@ Classes are spoken of by rank. The first choice is the class with the highest me
 runner-up. What a model learns of one pair of classes then holds for every pair, however many classes there are.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial

@@ -16,7 +16,7 @@ from evidencekit.tables.spec import fold
 
 MOST_MEMBERS, MOST_CLASSES, MOST_ATTACKS = len(CODES) - 1, 200, 20
 _UNPERTURBED = (NONE, "clean", "no", "false", "0", "benign", "normal")
-_Columns = dict[str, tuple[str, str]]
+type _Columns = dict[str, tuple[str, str]]
 """By the folded end of a column's name: that end as it is written, and the whole name."""
 
 

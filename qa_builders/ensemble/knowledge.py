@@ -1,7 +1,5 @@
 """The fingerprints of equation 14, as a file and as the look-ups that reasoning makes in them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product

@@ -1,7 +1,5 @@
 """A small network that sums up many numbers in a few, since a prompt has room for only a few."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass, fields
 from itertools import pairwise

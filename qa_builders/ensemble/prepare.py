@@ -1,7 +1,5 @@
 """From labelled outputs to all that a reasoner is tuned with. Whatever is fitted sees only training rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

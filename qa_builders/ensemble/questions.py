@@ -1,7 +1,5 @@
 """The three decisions about a signal: their true answers, and the evidence that each is asked with."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache

@@ -1,7 +1,5 @@
 """Dividing outputs into train, validation and test, and the part of training that fingerprints come from."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 
