@@ -85,6 +85,7 @@ def fridge(data: Path, scratch: Path) -> Iterator[Figure]:
 
 def demo(_: Path, scratch: Path) -> Iterator[Figure]:
     checkout = shutil.copytree(ROOT, scratch / "checkout", ignore=shutil.ignore_patterns(".*", "build", "runs"))
+    shutil.copy(ROOT / ".python-version", checkout)
     done = measure("make", "-C", checkout, "demo")
     yield details("demo (simulated)", *evaluation(checkout / "runs/demo"), done)
     yield Figure(
