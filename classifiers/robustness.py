@@ -66,7 +66,13 @@ def _least_rms(model: keras.Model, samples: Samples) -> tuple[attacks.Attacked, 
 
 
 def survivors(
-    model: keras.Model, samples: Samples, held: np.ndarray, epsilon: float, restarts: int, seed: int
+    model: keras.Model,
+    samples: Samples,
+    held: np.ndarray,
+    epsilon: float,
+    restarts: int,
+    seed: int,
+    reach: attacks.Domain | None = None,
 ) -> np.ndarray:
     """Which of the samples that have `held` so far also hold against more runs of PGD, on both losses, and BIM.
 
@@ -79,7 +85,8 @@ def survivors(
     for attack, aim in runs:
         if held.any():
             left = samples.take(held)
-            held[held] = attack(model, left.x, aim[held], epsilon * left.scale).logits.argmax(axis=1) == left.y
+            found = attack(model, left.x, aim[held], epsilon * left.scale, domain=reach and reach.take(held))
+            held[held] = found.logits.argmax(axis=1) == left.y
     return held
 
 

@@ -1,6 +1,6 @@
 """Training any Keras classifier, plainly or on its own adversarial examples, so that it can be killed and resumed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import keras
@@ -22,9 +22,42 @@ _LEVELS = 127
 
 
 def train(
-    model: keras.Model, x: np.ndarray, y: np.ndarray, scale: np.ndarray, phase: Phase, seed: int, checkpoint: Path
+    model: keras.Model,
+    x: np.ndarray,
+    y: np.ndarray,
+    scale: np.ndarray,
+    phase: Phase,
+    seed: int,
+    checkpoint: Path | None = None,
 ) -> None:
-    """A sample's budget is the phase's times its `scale`. Each epoch is saved to `checkpoint`, and taken up from there.
+    """Each epoch is saved to `checkpoint`, and taken up from there."""
+    for _ in epochs(model, x, y, scale, phase, seed, checkpoint):
+        pass
+
+
+def train_until_stale(
+    model: keras.Model, x: np.ndarray, y: np.ndarray, phase: Phase, seed: int, held_loss: Callable[[], float]
+) -> None:
+    """Plain training that keeps the epoch of least `held_loss`, and stops a third of the epochs after it."""
+    least, best, kept = np.inf, 0, model.get_weights()
+    for epoch in epochs(model, x, y, np.zeros(len(x)), phase, seed):
+        if (loss := held_loss()) < least:
+            least, best, kept = loss, epoch, model.get_weights()
+        elif epoch - best > phase.epochs / 3:
+            break
+    model.set_weights(kept)
+
+
+def epochs(
+    model: keras.Model,
+    x: np.ndarray,
+    y: np.ndarray,
+    scale: np.ndarray,
+    phase: Phase,
+    seed: int,
+    checkpoint: Path | None = None,
+) -> Iterator[int]:
+    """Yields after each. A budget is the phase's times `scale`, which is by sample, or by sample and feature.
 
     Against a few fresh attack steps, a model learns to bend its gradient away and falls to a longer attack all the
     same. So each sample's attack goes on from where its last epoch left it, and is many steps deep at the cost of five.
@@ -36,13 +69,13 @@ def train(
     optimizer.build(model.trainable_variables)
     variables = {str(at): variable for at, variable in enumerate(model.variables + optimizer.variables)}
     shifts = np.zeros(x.shape if phase.epsilon else 0, np.int8)
-    if checkpoint.exists():
+    if checkpoint and checkpoint.exists():
         saved = load_file(checkpoint)
         shifts = saved.pop("shifts")
         for name, value in saved.items():
             variables[name].assign(value.reshape(variables[name].shape))
     step = _compiled_step(model, optimizer, phase.clean_weight)
-    budgets = (phase.epsilon * scale).reshape(-1, *[1] * (x.ndim - 1)).astype(np.float32)
+    budgets = (phase.epsilon * scale).reshape(*scale.shape, *[1] * (x.ndim - scale.ndim)).astype(np.float32)
     for epoch in range(int(optimizer.iterations) // steps, phase.epochs):
         rng, losses = np.random.default_rng([seed, epoch]), []
         orders = (rng.permutation(len(x))[: steps * batch].reshape(steps, batch) for _ in range(2))
@@ -55,9 +88,12 @@ def train(
             loss, shifted = step(x[clean], y[clean], x[attacked], y[attacked], budgets[attacked], shifts[attacked])
             shifts[attacked] = shifted.numpy()
             losses.append(loss)
-        with replacing(checkpoint) as scratch:
-            save_file({name: np.atleast_1d(v.numpy()) for name, v in variables.items()} | {"shifts": shifts}, scratch)
-        log.info("%s: epoch %d of %d, loss %.3f", model.name, epoch + 1, phase.epochs, np.mean(losses))
+        if checkpoint:
+            state = {name: np.atleast_1d(variable.numpy()) for name, variable in variables.items()}
+            with replacing(checkpoint) as scratch:
+                save_file(state | {"shifts": shifts}, scratch)
+            log.info("%s: epoch %d of %d, loss %.3f", model.name, epoch + 1, phase.epochs, np.mean(losses))
+        yield epoch
 
 
 def _compiled_step(model: keras.Model, optimizer: keras.Optimizer, clean_weight: float) -> Callable[..., tuple]:
@@ -69,11 +105,12 @@ def _compiled_step(model: keras.Model, optimizer: keras.Optimizer, clean_weight:
             start = source + budget * tf.cast(shift, x.dtype) / _LEVELS
             adversarial = ascend(model, source, labels, start, budget, _STRIDE * budget, _STEPS)
             shift = tf.cast(tf.round(tf.math.divide_no_nan(adversarial - source, budget) * _LEVELS), tf.int8)
-            x, y = tf.concat([x, adversarial], 0), tf.concat([y, labels], 0)
-            weights = tf.concat([clean_weight * weights, weights], 0)
+            kept = slice(0 if clean_weight else x.shape[0], None)
+            x, y = tf.concat([x, adversarial], 0)[kept], tf.concat([y, labels], 0)[kept]
+            weights = tf.concat([clean_weight * weights, weights], 0)[kept]
         with tf.GradientTape() as tape:
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, model(x, training=True))
-            loss = tf.reduce_sum(weights * losses) / tf.reduce_sum(weights)
+            loss = tf.reduce_sum(weights * losses) / tf.reduce_sum(weights) + sum(model.losses)
         optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
         return loss, shift
 

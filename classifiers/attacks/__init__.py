@@ -2,6 +2,7 @@
 
 from .boundary import deepfool, jsma
 from .carlini import carlini_wagner
+from .domain import Domain
 from .ensembles import joint
 from .patterns import fit_universal, universal
 from .results import Attacked, worst_case
@@ -9,6 +10,7 @@ from .signed import ascend, fgsm, pgd, targeted_bim
 
 __all__ = [
     "Attacked",
+    "Domain",
     "ascend",
     "carlini_wagner",
     "deepfool",

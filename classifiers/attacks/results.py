@@ -8,6 +8,7 @@ import numpy as np
 
 from evidencekit.errors import InputError
 
+from .domain import Domain
 from .graphs import batched
 from .losses import fooled, logits_of
 
@@ -37,10 +38,13 @@ def judge(
     batch_size: int,
     epsilon: np.ndarray | None = None,
     targeted: bool = False,
+    reach: Domain | None = None,
 ) -> Attacked:
-    """Takes an attack's word for nothing: clips to the budget, and asks the model again."""
+    """Takes an attack's word for nothing: clips to the `reach`, or else the budget, and asks the model again."""
     adversarial = np.where(np.isfinite(proposed), proposed, x)
-    if epsilon is not None:
+    if reach is not None:
+        adversarial = reach.snapped(x, adversarial)
+    elif epsilon is not None:
         adversarial = np.clip(adversarial, x - epsilon, x + epsilon)
         # The bounds themselves are rounded, half of them outwards.
         adversarial = np.where(np.abs(adversarial - x) > epsilon, np.nextafter(adversarial, x), adversarial)
