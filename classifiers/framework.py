@@ -6,5 +6,7 @@ from evidencekit.errors import InputError
 
 
 def require_tensorflow() -> None:
-    if not (find_spec("tensorflow") and find_spec("keras")):
-        raise InputError("This needs TensorFlow; in evidencekit's folder, run `pip install '.[classifiers]'`.")
+    if not all(map(find_spec, ("tensorflow", "keras", "imblearn", "pywt", "skimage"))):
+        raise InputError(
+            "This needs TensorFlow and its companions; in evidencekit's folder, run `pip install '.[classifiers]'`."
+        )

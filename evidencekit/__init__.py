@@ -16,10 +16,13 @@ if TYPE_CHECKING:
     from evidencekit.workflows.explanation import explain
     from evidencekit.workflows.exporting import export
     from evidencekit.workflows.job import demo, find_anomalies, run
+    from evidencekit.workflows.member_outputs import outputs
+    from evidencekit.workflows.pmu import pmu_classify, pmu_simulate, pmu_train
     from evidencekit.workflows.pq_classification import pq_classify
     from evidencekit.workflows.pq_outputs import pq_outputs
     from evidencekit.workflows.pq_training import pq_attack, pq_generate, pq_train
     from evidencekit.workflows.prediction import predict
+    from evidencekit.workflows.robustness import robustness
     from evidencekit.workflows.tuning import tune
     from evidencekit.workflows.watching import watch
 
@@ -36,12 +39,17 @@ __all__ = [
     "explain",
     "export",
     "find_anomalies",
+    "outputs",
+    "pmu_classify",
+    "pmu_simulate",
+    "pmu_train",
     "pq_attack",
     "pq_classify",
     "pq_generate",
     "pq_outputs",
     "pq_train",
     "predict",
+    "robustness",
     "run",
     "share_work",
     "tune",
@@ -60,12 +68,17 @@ _WORKFLOWS = {
     "explain": "explanation",
     "export": "exporting",
     "find_anomalies": "job",
+    "outputs": "member_outputs",
+    "pmu_classify": "pmu",
+    "pmu_simulate": "pmu",
+    "pmu_train": "pmu",
     "pq_attack": "pq_training",
     "pq_classify": "pq_classification",
     "pq_generate": "pq_training",
     "pq_outputs": "pq_outputs",
     "pq_train": "pq_training",
     "predict": "prediction",
+    "robustness": "robustness",
     "run": "job",
     "tune": "tuning",
     "watch": "watching",

@@ -106,6 +106,10 @@ class Outputs:
         columns |= {f"{SIGNAL}:{name}": values for name, values in self.measurements.items()}
         return self.about.hstack(pl.DataFrame(columns))
 
+    def marked(self, ensemble: str, simulated: bool) -> pl.DataFrame:
+        """The same, with the name of these very members."""
+        return self.to_frame().with_columns(simulated=pl.lit(simulated), ensemble=pl.lit(ensemble))
+
     @classmethod
     def from_frame(
         cls, frame: pl.DataFrame, members: tuple[str, ...], classes: tuple[str, ...], measurements: Sequence[str]

@@ -20,6 +20,7 @@ from evidencekit.progress import log
 FORMAT = 1
 MANIFEST, REPORT, SPEC = "manifest.json", "report.html", "spec.toml"
 PAIRS, EXPORT, EXPORTED = "pairs", "export", "export.json"
+AUDIT, DETECTORS, PMU, PMU_MODELS, FOR_REASONER = "audit", "dense-detectors", "pmu", "pmu-models", "for-reasoner"
 NO_EVIDENCE = "{} answers plain questions and has no evidence; use `predict` or `evaluate`."
 NO_ALARMS = "{} answers plain questions and raises no alarms; leave out --false-alarm-rate."
 _LIBRARIES = ("evidencekit", "numpy", "peft", "polars", "scikit-learn", "torch", "transformers", "trl")
@@ -34,8 +35,16 @@ class Stage:
     libraries: tuple[str, ...] = _LIBRARIES
 
 
-_FIRST = {"build", "baseline", "ensemble", "cases", PAIRS}
-"""A run starts from labels, normal rows alone, signals, an ensemble's outputs, or plain questions and answers."""
+_FIRST = {"build", "baseline", "ensemble", "cases", PAIRS, AUDIT, PMU}
+"""The stages that a run can start from. A folder holds one kind of run."""
+_NOT_A_DETECTOR = {
+    "baseline": "{} was made from a baseline and has no model; make a run with --label for that.",
+    "ensemble": "{} holds a power-quality ensemble; use it with the `evidencekit pq` commands.",
+    "cases": "{} reasons over an ensemble's outputs; open it with EnsembleReasoner.",
+    PAIRS: NO_EVIDENCE,
+    AUDIT: f"{{}} holds a robustness audit; give `build --ensemble` the files in its {FOR_REASONER} folder.",
+    PMU: "{} holds a classifier of grid events; use it with `evidencekit pmu classify`.",
+}
 _OF_SIGNALS = ("evidencekit", "keras", "numpy")
 _FROM_THE_MODEL = ("evaluate", "heads", "explainer")
 STAGES = {
@@ -65,6 +74,8 @@ STAGES = {
         libraries=_OF_SIGNALS,
     ),
     "fingerprints": Stage(("fingerprints.json",), libraries=_OF_SIGNALS),
+    AUDIT: Stage((SPEC, "robustness.json", DETECTORS, FOR_REASONER), precious=True, libraries=_OF_SIGNALS),
+    PMU: Stage(("pmu.json", PMU_MODELS, FOR_REASONER), precious=True, libraries=(*_OF_SIGNALS, "scikit-image")),
 }
 
 
@@ -136,16 +147,8 @@ class RunFolder:
 
     def require(self, stage: str) -> None:
         stages = self.stages()
-        if "baseline" in stages:
-            raise InputError(
-                f"{self.path} was made from a baseline and has no model; make a run with --label for that."
-            )
-        if "ensemble" in stages:
-            raise InputError(f"{self.path} holds a power-quality ensemble; use it with the `evidencekit pq` commands.")
-        if "cases" in stages:
-            raise InputError(f"{self.path} reasons over an ensemble's outputs; open it with EnsembleReasoner.")
-        if PAIRS in stages:
-            raise InputError(NO_EVIDENCE.format(self.path))
+        for other in _NOT_A_DETECTOR.keys() & stages.keys():
+            raise InputError(_NOT_A_DETECTOR[other].format(self.path))
         if "build" not in stages:
             raise InputError(
                 f"{self.path} is not a run folder; make one with `evidencekit run` or `evidencekit build`."

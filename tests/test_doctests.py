@@ -14,6 +14,7 @@ MODULES = [
     "metrics",
     "prompt",
     "readers.numbers",
+    "readers.synchrophasors",
     "readers.text",
     "readers.times",
     "tables.derive",

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evidencekit.errors import InputError
-from evidencekit.runs import RunFolder, file_hash
+from evidencekit.runs import RunFolder
 
-from ..framework import require_tensorflow
+from .. import stored
 from .window import SAMPLES
 
 if TYPE_CHECKING:
@@ -72,23 +71,13 @@ def read_contents(path: Path) -> Contents:
 
 
 def identity(path: Path) -> str:
-    """A name for these very weights. A reasoner's verdicts mean nothing on another ensemble's outputs."""
-    hashes = [file_hash(path / ROBUST / f"{name}.keras") for name in read_contents(path).members]
-    return f"pq-{sha256(''.join(hashes).encode()).hexdigest()[:12]}"
+    return stored.identity("pq", read_contents(path).members, path / ROBUST)
 
 
 def load_ensemble(path: str | os.PathLike[str] | None = None, *, plain: bool = False) -> Ensemble:
     """The one in a folder from `pq train`, or else the shipped one. With `plain`, as before adversarial training."""
     folder = SHIPPED if path is None else Path(path)
     contents = read_contents(folder)
-    require_tensorflow()
-    import keras
-
-    members = {}
-    for name in contents.members:
-        file = folder / (PLAIN if plain else ROBUST) / f"{name}.keras"
-        try:
-            members[name] = keras.saving.load_model(file, compile=False, safe_mode=True)
-        except Exception as error:  # zipfile, HDF5 and Keras share no base class.
-            raise InputError(f"{file} is missing or damaged; restore it, or train again with --overwrite.") from error
-    return Ensemble(members, contents.classes, folder)
+    return Ensemble(
+        stored.load_models(contents.members, folder / (PLAIN if plain else ROBUST)), contents.classes, folder
+    )

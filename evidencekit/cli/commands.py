@@ -6,7 +6,7 @@ import sys
 import typer
 
 import evidencekit
-from evidencekit.cli import asking, deployment, making, pq, printing
+from evidencekit.cli import asking, deployment, making, pmu, pq, printing, robustness
 
 app = typer.Typer(
     help="Explained intrusion verdicts for power grids, from your own tables and a local LLM.",
@@ -17,9 +17,10 @@ app = typer.Typer(
 )
 for command in (making.demo, making.run, making.build, making.tune, asking.evaluate, asking.predict, asking.explain):
     app.command()(command)
-app.command()(deployment.export)
-app.command()(deployment.watch)
+for other in (deployment.export, deployment.watch, robustness.robustness, robustness.outputs):
+    app.command()(other)
 app.add_typer(pq.app, name="pq")
+app.add_typer(pmu.app, name="pmu")
 
 
 def main() -> None:

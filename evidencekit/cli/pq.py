@@ -1,6 +1,5 @@
 """The commands under `pq`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 import evidencekit
 from evidencekit.cli import printing
+from evidencekit.cli.options import quietly
 from evidencekit.cli.pq_classify import classify
 
 app = typer.Typer(
@@ -24,10 +24,7 @@ Seed = Annotated[int, typer.Option(min=0, help="Seeds the signals, the training 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
 
 
-@app.callback()
-def _quietly() -> None:
-    # With oneDNN, TensorFlow prints a banner that no log level silences. Without it, classifying is no slower.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+app.callback()(quietly)
 
 
 @app.command()

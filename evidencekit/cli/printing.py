@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -203,3 +204,8 @@ def audit(found: Audit) -> None:
             for name, model in models.items()
         ),
     )
+
+
+def next_build(run: Path, *options: object) -> None:
+    words = ["evidencekit", "build", "--ensemble", run / "for-reasoner/outputs.csv", *options, "--out", "REASONER"]
+    say(f"  {shlex.join(map(str, words))}")

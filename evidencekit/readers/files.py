@@ -96,9 +96,13 @@ def bare_name(source: str) -> str:
     return TABLE_NAME.sub("", PurePath(source).name.removesuffix(".zip").removesuffix(".gz"))
 
 
+def is_data(path: PurePath) -> bool:
+    """Whether a file in a folder or an archive is neither hidden nor prose about the rest."""
+    return not any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts) and not PROSE_NAME.search(path.name)
+
+
 def _is_table(path: PurePath) -> bool:
-    hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
-    return bool(TABLE_NAME.search(path.name)) and not hidden and not PROSE_NAME.search(path.name)
+    return bool(TABLE_NAME.search(path.name)) and is_data(path)
 
 
 @contextmanager

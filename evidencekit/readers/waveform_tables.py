@@ -38,7 +38,7 @@ def from_grid(grid: Grid, timed: bool) -> Recording:
     source, numbers = table.source, number_columns(table)
     if not numbers:
         raise InputError(f"{source} has no column of numbers; give a table with a channel a column or a signal a row.")
-    clock = _time_column(table, numbers)
+    clock = time_column(table, numbers)
     samples = [name for name in numbers if name != clock and not NOT_A_SAMPLE.match(name)]
     numbered = len(samples) >= FEWEST_IN_A_ROW and len({re.sub(r"[0-9]+", "", name) for name in samples}) == 1
     if numbered or (len(samples) >= FEWEST_IN_A_ROW and clock is None):
@@ -49,11 +49,11 @@ def from_grid(grid: Grid, timed: bool) -> Recording:
     names = [name for name in numbers if name != clock and not _counts_up(numbers[name])]
     if not names:
         raise InputError(f"{source} has only times or counters; give a table with voltage samples too.")
-    channels = tuple(Channel(name, _unit(table, name)) for name in names)
+    channels = tuple(Channel(name, column_unit(table, name)) for name in names)
     values = as_samples(np.stack([numbers[name] for name in names]))
     if clock is None or not timed:
         return Recording(source, channels, values, separate=numbered)
-    stamps = _seconds(table, clock, numbers.get(clock))
+    stamps = column_seconds(table, clock, numbers.get(clock))
     known = np.isfinite(stamps)
     return Recording(source, channels, values[:, known], steady_times(source, stamps[known]))
 
@@ -132,7 +132,7 @@ def _counts_up(column: np.ndarray) -> bool:
     return len(column) > 1 and bool((np.diff(column) == 1).all())
 
 
-def _time_column(table: Table, numbers: dict[str, np.ndarray]) -> str | None:
+def time_column(table: Table, numbers: dict[str, np.ndarray]) -> str | None:
     """The column that is named for time or, failing that, an early one that only rises."""
     found = []
     for at, cells in enumerate(table.cells.values()):
@@ -143,14 +143,14 @@ def _time_column(table: Table, numbers: dict[str, np.ndarray]) -> str | None:
             continue
         steps = np.diff(numbers[name][np.isfinite(numbers[name])])
         rises = steps.any() and np.mean(steps >= 0) > 0.95
-        counter = _counts_up(numbers[name]) and _unit(table, name).casefold() not in SECONDS
+        counter = _counts_up(numbers[name]) and column_unit(table, name).casefold() not in SECONDS
         if rises and not counter and (named or (at < 2 and np.mean(steps > 0) > 0.95)):
             found.append((not named, at, name))
     return min(found)[2] if found else None
 
 
-def _seconds(table: Table, clock: str, numbers: np.ndarray | None) -> np.ndarray:
-    if numbers is not None and (factor := SECONDS.get(_unit(table, clock).casefold())):
+def column_seconds(table: Table, clock: str, numbers: np.ndarray | None) -> np.ndarray:
+    if numbers is not None and (factor := SECONDS.get(column_unit(table, clock).casefold())):
         return numbers * factor
     try:
         # Only differences matter, so the order of day and month does not.
@@ -159,6 +159,6 @@ def _seconds(table: Table, clock: str, numbers: np.ndarray | None) -> np.ndarray
         raise InputError(f"{str(error).rpartition(';')[0]}; correct the value or give --rate.") from error
 
 
-def _unit(table: Table, name: str) -> str:
+def column_unit(table: Table, name: str) -> str:
     written = UNIT.search(name)
     return table.units.get(name) or (written[1] or written[2] if written else "")

@@ -85,6 +85,15 @@ class Column(_Strict):
     modality: str | None = None
     missing: list[float] | None = None
     values: dict[str, str] | None = None
+    fixed: bool | None = None
+    integer: bool | None = None
+    range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if self.range and not self.range[0] <= self.range[1]:
+            raise ValueError("a range gives its lowest value first")
+        return self
 
 
 class Spec(_Strict):

@@ -14,6 +14,10 @@ def as_paths(data: Paths) -> list[Path]:
     return [Path(path) for path in ([data] if isinstance(data, str | os.PathLike) else data)]
 
 
+def as_list(given: str | Iterable[object]) -> list[str]:
+    return [given] if isinstance(given, str) else list(map(str, given))
+
+
 def check_seed(seed: int) -> None:
     if not 0 <= seed < 2**31:
         raise InputError(f"The seed {seed} is out of range; give one from 0 to {2**31 - 1}.")

@@ -24,7 +24,7 @@ from evidencekit.tables.rows import Rows
 from evidencekit.tables.signal import chance_auc
 from evidencekit.tables.spec import BY_FOLDER, Label, Spec, load_spec
 from evidencekit.tables.splits import TRAIN, VALIDATION
-from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_seed
+from evidencekit.workflows.arguments import PathLike, Paths, as_list, as_paths, check_seed
 
 _FEWEST_TRAINING_ROWS = 10
 
@@ -69,17 +69,13 @@ def build(
     folder, settings = RunFolder(Path(out)), find_preset(preset, model)
     given = given_spec(spec, label, group)
     given = given.but(token_budget=given.token_budget or settings.token_budget)
-    benign = [benign] if isinstance(benign, str) else [str(value) for value in benign]
+    benign = as_list(benign)
     files, tests = (files_outside(folder, paths) for paths in (as_paths(data), as_paths(test)))
 
     def make(scratch: Path) -> None:
         prepared = prepare(files, tests, given, benign, seed)
         side = prepared.split.side
-        if (trained := np.sum(side == TRAIN)) < _FEWEST_TRAINING_ROWS:
-            raise InputError(
-                f"Only {trained} distinct labelled rows are left to train on, "
-                f"and it takes {_FEWEST_TRAINING_ROWS} or more; add more rows."
-            )
+        trained = check_enough(side)
         check()
         log.info("Choosing evidence on %s training rows", f"{trained:,}")
         rows, train, decision = prepared.rows, side == TRAIN, class_decision(prepared)
@@ -101,8 +97,8 @@ def build(
         )
 
     inputs = {
-        "data": [_identity(path, given) for path in files],
-        "test files": [_identity(path, given) for path in tests],
+        "data": [file_identity(path, given) for path in files],
+        "test files": [file_identity(path, given) for path in tests],
         "spec": given.model_dump(by_alias=True, exclude_defaults=True),
         "benign values": benign,
         "seed": seed,
@@ -117,7 +113,17 @@ def build(
     return built.summary
 
 
-def _identity(path: Path, spec: Spec) -> list[str]:
+def check_enough(side: np.ndarray) -> int:
+    """The number of training rows."""
+    if (trained := int(np.sum(side == TRAIN))) < _FEWEST_TRAINING_ROWS:
+        raise InputError(
+            f"Only {trained} distinct labelled rows are left to train on, "
+            f"and it takes {_FEWEST_TRAINING_ROWS} or more; add more rows."
+        )
+    return trained
+
+
+def file_identity(path: Path, spec: Spec) -> list[str]:
     """A file's path, then what makes it the same input: its hash, and its name if labels or groups come from it."""
     named = spec.group == BY_FOLDER or (spec.label is not None and spec.label.column is None)
     return [str(path), file_hash(path), *(path.absolute().parts[-2:] if named else ())]

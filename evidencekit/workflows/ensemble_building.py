@@ -23,7 +23,7 @@ from evidencekit.runs import RunFolder, file_hash, write_json
 from evidencekit.tables.cells import read_all
 from evidencekit.tables.spec import Spec
 from evidencekit.tables.splits import TRAIN, UNUSED
-from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_seed
+from evidencekit.workflows.arguments import PathLike, Paths, as_list, as_paths, check_seed
 from evidencekit.workflows.building import files_outside
 from evidencekit.workflows.ensemble_run import CASES, EnsembleBuilt, familiar_of, identity_of
 
@@ -52,7 +52,7 @@ def build_ensemble(
     """
     check_seed(seed)
     folder, settings = RunFolder(Path(out)), find_preset(preset, model)
-    benign, without = ([given] if isinstance(given, str) else list(map(str, given)) for given in (benign, without))
+    benign, without = as_list(benign), as_list(without)
     if unknown := [name for name in without if name not in _OPTIONAL]:
         raise InputError(f"--without cannot leave out {unknown[0]!r}; choose from {', '.join(_OPTIONAL)}.")
     files, tests = (files_outside(folder, as_paths(paths)) for paths in (outputs, test))

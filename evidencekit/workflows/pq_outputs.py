@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import polars as pl
 
 from evidencekit.classifiers.power_quality import labelled
 from evidencekit.classifiers.power_quality.ensemble import SHIPPED, SIGNALS, identity, load_ensemble, read_contents
@@ -78,7 +77,7 @@ def pq_outputs(
     ensemble = replace(ensemble, members={n: model for n, model in ensemble.members.items() if n in (members or [n])})
     fingerprints = [found for found in ensemble.fingerprints if found.model in ensemble.members]
     made = staged_outputs(ensemble, known, draw, signals, contents.epsilon, seed)
-    frame = made.to_frame().with_columns(simulated=pl.lit(contents.simulated), ensemble=pl.lit(identity(path)))
+    frame = made.marked(identity(path), contents.simulated)
     with replacing(table) as first, replacing(prints) as second:
         frame.write_csv(first)
         write_json(second, fingerprints)

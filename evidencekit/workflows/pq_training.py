@@ -21,6 +21,7 @@ from evidencekit.classifiers.power_quality.ensemble import Contents, Ensemble, l
 from evidencekit.classifiers.power_quality.recipe import ABLATIONS, MEMBERS, RECIPES, Recipe
 from evidencekit.classifiers.power_quality.signals import Signals, generate
 from evidencekit.classifiers.power_quality.window import CLASSES, FREQUENCY, SAMPLES
+from evidencekit.classifiers.stored import save_models
 from evidencekit.errors import InputError
 from evidencekit.progress import log
 from evidencekit.runs import REPORT, RunFolder, file_hash, write_json
@@ -179,8 +180,7 @@ def _train_members(contents: Contents, recipe: Recipe, signals: Signals, checkpo
         for kept, phase in ((ensembles.PLAIN, recipe.plain), (ensembles.ROBUST, recipe.adversarial)):
             log.info("Training %s on %s signals%s", name, f"{len(signals):,}", ", under attack" * bool(phase.epsilon))
             train(model, samples.x, samples.y, samples.scale, phase, seed, checkpoints / f"{kept}-{name}.safetensors")
-            (scratch / kept).mkdir(exist_ok=True)
-            model.save(scratch / kept / f"{name}.keras")
+            save_models({name: model}, scratch / kept)
 
 
 def pq_attack(

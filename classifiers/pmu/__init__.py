@@ -1,0 +1,1 @@
+"""Grid events from synchrophasors, by way of pseudo-colour images."""

@@ -1,0 +1,56 @@
+"""Keras models and arrays in a run folder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from evidencekit.errors import InputError
+from evidencekit.runs import file_hash
+
+from .framework import require_tensorflow
+
+if TYPE_CHECKING:
+    import keras
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # zipfile, HDF5, safetensors and Keras share no base class.
+        raise InputError(f"{file} is missing or damaged; restore it, or train again with --overwrite.") from error
+
+
+def save_models(models: Mapping[str, keras.Model], folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for name, model in models.items():
+        model.save(folder / f"{name}.keras")
+
+
+def load_models(names: Iterable[str], folder: Path) -> dict[str, keras.Model]:
+    require_tensorflow()
+    import keras
+
+    models = {}
+    for name in names:
+        with _reading(file := folder / f"{name}.keras"):
+            models[name] = keras.saving.load_model(file, compile=False, safe_mode=True)
+    return models
+
+
+def load_arrays(file: Path) -> dict[str, np.ndarray]:
+    with _reading(file):
+        return load_file(file)
+
+
+def identity(kind: str, names: Iterable[str], folder: Path) -> str:
+    """A name for these very weights. A reasoner's verdicts mean nothing on another ensemble's outputs."""
+    hashes = [file_hash(folder / f"{name}.keras") for name in names]
+    return f"{kind}-{sha256(''.join(hashes).encode()).hexdigest()[:12]}"

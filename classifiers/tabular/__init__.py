@@ -1,0 +1,1 @@
+"""Dense detectors on tables, and how far each defence protects them."""

@@ -1,0 +1,149 @@
+"""What an audit finds. This is `robustness.json`, and it loads without TensorFlow."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from evidencekit.cases import Answer
+from evidencekit.metrics import Truth, score
+
+from .settings import CLEAN, OWN, PLAIN
+
+TOLERATED = 0.02
+"""The clean accuracy that a defence may cost, and still be called the best."""
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Over the trials."""
+
+    mean: float
+    deviation: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Spread:
+        return cls(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else 0.0)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Precision, recall and F1 are means over the classes."""
+
+    accuracy: Spread
+    precision: Spread
+    recall: Spread
+    macro_f1: Spread
+    detection_rate: Spread | None
+    """The share of attack rows that get any attack verdict."""
+    success: Spread
+    """The share of the rows that were right when clean, and are now wrong."""
+
+    @classmethod
+    def of(
+        cls, classes: Sequence[Answer], y: np.ndarray, clean: Sequence[np.ndarray], answers: Sequence[np.ndarray]
+    ) -> Outcome:
+        """`clean` and `answers` have the verdicts of each trial."""
+        ones = np.ones(len(y))
+        scored = [score(Truth(classes, y, ones, ones), said, ones) for said in answers]
+        found = [one.detection_rate for one in scored if one.detection_rate is not None]
+        return cls(
+            Spread.of([one.accuracy for one in scored]),
+            Spread.of([float(np.mean([own.precision for own in one.per_class.values()])) for one in scored]),
+            Spread.of([float(np.mean([own.recall for own in one.per_class.values()])) for one in scored]),
+            Spread.of([one.macro_f1 for one in scored]),
+            Spread.of(found) if found else None,
+            success(y, clean, [said == y for said in answers]),
+        )
+
+
+def success(y: np.ndarray, clean: Sequence[np.ndarray], held: Sequence[np.ndarray]) -> Spread:
+    pairs = zip(clean, held, strict=True)
+    return Spread.of([np.sum((said == y) & ~kept) / max(1, np.sum(said == y)) for said, kept in pairs])
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Of one detector."""
+
+    under: dict[str, Outcome]
+    """By attack, and for `clean`."""
+    worst_accuracy: Spread
+    worst_success: Spread
+    seconds: dict[str, Spread]
+    curve: list[float]
+
+
+@dataclass(frozen=True)
+class Exploited:
+    column: str
+    share: float
+    """Of JSMA's successes, those that changed it."""
+    raised: float | None
+    """Of those changes to a number, the ones upwards."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The data and the attacker."""
+
+    rows: dict[str, int]
+    """Those used of each split."""
+    split: str
+    simulated: bool
+    classes: tuple[Answer, ...]
+    epsilon: float
+    switches: int
+    sparse: int
+    movable: list[str]
+    held: list[str]
+    """The columns that stay as they are."""
+    trials: int
+    poison: float
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class TableAudit:
+    setting: Setting
+    detectors: dict[str, Figures]
+    poisoned: dict[str, dict[str, Outcome]]
+    """For the network trained on each attack's rows: on `clean` test rows, and on `attacked` ones."""
+    exploited: list[Exploited]
+    agreement: Spread | None
+    """Of the substitute with the user's model on clean test rows, where attacks are by transfer."""
+
+    @property
+    def subject(self) -> str:
+        return OWN if OWN in self.detectors else PLAIN
+
+    @property
+    def best(self) -> str | None:
+        """The defence with the highest worst-case accuracy among those that cost little, if it beats having none."""
+        floor = self.detectors[PLAIN].under[CLEAN].accuracy.mean - TOLERATED
+        cheap = [
+            name for name, one in self.detectors.items() if name != OWN and one.under[CLEAN].accuracy.mean >= floor
+        ]
+        best = max(cheap, key=lambda name: self.detectors[name].worst_accuracy.mean)
+        return None if best == PLAIN else best
+
+    @property
+    def verdict(self) -> str:
+        own, plain = self.detectors[self.subject], self.detectors[PLAIN]
+        first = (
+            f"{'Your model' if self.subject == OWN else 'The undefended network'} is right on "
+            f"{own.under[CLEAN].accuracy.mean:.1%} of clean rows, and on {own.worst_accuracy.mean:.1%} in the worst "
+            f"case when each number can move by {self.setting.epsilon:g} of its standard deviation."
+        )
+        if self.best is None:
+            return f"{first} No defence that was tried helps the dense network for under {TOLERATED:.0%} of accuracy."
+        best = self.detectors[self.best]
+        return (
+            f"{first} The best defence is {self.best!r}: it takes the dense network's worst case from "
+            f"{plain.worst_accuracy.mean:.1%} to {best.worst_accuracy.mean:.1%}, and its clean accuracy from "
+            f"{plain.under[CLEAN].accuracy.mean:.1%} to {best.under[CLEAN].accuracy.mean:.1%}."
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"best": self.best}

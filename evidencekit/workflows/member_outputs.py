@@ -1,0 +1,59 @@
+"""`outputs`: what the classifiers of a robustness audit or a PMU run say of new data, for a reasoner to judge."""
+
+from pathlib import Path
+
+import polars as pl
+
+from evidencekit.classifiers import stored
+from evidencekit.classifiers.framework import require_tensorflow
+from evidencekit.ensembles import Outputs
+from evidencekit.errors import InputError
+from evidencekit.progress import log
+from evidencekit.runs import AUDIT, DETECTORS, PMU, PMU_MODELS, RunFolder
+from evidencekit.saving import replacing
+from evidencekit.tables.casting import load_rows
+from evidencekit.tables.cells import read_all
+from evidencekit.tables.spec import Spec
+from evidencekit.workflows.arguments import PathLike, Paths, as_paths
+from evidencekit.workflows.pmu import seen_by
+
+
+def outputs(run: PathLike, data: Paths, out: PathLike | None = None, *, overwrite: bool = False) -> pl.DataFrame:
+    """A row for each row or event in `data`, in order. Its `origin` says which."""
+    stages = RunFolder(Path(run)).stages()
+    if not {AUDIT, PMU} & stages.keys():
+        raise InputError(f"{run} holds no classifiers; give a folder from `evidencekit robustness` or `pmu train`.")
+    if out is not None and (Path(out).suffix.lower() != ".csv" or (Path(out).exists() and not overwrite)):
+        raise InputError(f"{out} is not a new CSV file; give --out another name, or add --overwrite to replace it.")
+    if out is not None and Path(out).resolve() in map(Path.resolve, as_paths(data)):
+        raise InputError(f"{out} is one of the files to read; give --out another name.")
+    frame = _of_rows(Path(run), data) if AUDIT in stages else _of_events(Path(run), data)
+    if out is not None:
+        with replacing(Path(out)) as scratch:
+            frame.write_csv(scratch)
+    return frame
+
+
+def _origins(names: list[str]) -> pl.DataFrame:
+    """A spreadsheet would take some file names for formulas."""
+    return pl.DataFrame({"origin": names}).with_columns(pl.col("origin").str.replace(r"^([=+@-])", "./$1"))
+
+
+def _of_rows(run: Path, data: Paths) -> pl.DataFrame:
+    require_tensorflow()
+    from evidencekit.classifiers.tabular.ensemble import TableEnsemble
+
+    ensemble = TableEnsemble.load(run / DETECTORS)
+    spec = Spec.model_validate(ensemble.contents.spec)
+    rows, repairs = load_rows(read_all(as_paths(data), spec), spec, labelled=False)
+    if repairs:
+        log.info("Repairs: %s.", "; ".join(f"{repair} {count:,}" for repair, count in repairs.items()))
+    made = ensemble.outputs(pl.DataFrame(dict(rows.values)), _origins(rows.ids().to_list()))
+    return made.marked(stored.identity(AUDIT, made.members, run / DETECTORS), spec.simulated)
+
+
+def _of_events(run: Path, data: Paths) -> pl.DataFrame:
+    classifier, _, pictures, seen = seen_by(run, data)
+    about, members = _origins([picture.source for picture in pictures]), tuple(classifier.members)
+    made = Outputs(members, classifier.classes, classifier.probabilities(seen), seen.measurements, about)
+    return made.marked(stored.identity(PMU, members, run / PMU_MODELS), all(picture.simulated for picture in pictures))
