@@ -14,7 +14,7 @@ MODULES = [
     "metrics",
     "prompt",
     "readers.numbers",
-    "readers.synchrophasors",
+    "readers.phasor_names",
     "readers.text",
     "readers.times",
     "tables.derive",

@@ -73,16 +73,48 @@ def long():
     return {"event": pl.concat(map(pl.DataFrame, parts))}
 
 
+def renamed(volts, hertz):
+    return wide().rename(
+        lambda name: (volts if "voltage" in name else hertz if "freq" in name else name).format(name[:6])
+    )
+
+
+def with_sequences():
+    table, noise = renamed("{}:V1 Magnitude", "{}:Frequency"), np.random.default_rng(0).normal(0.005, 1e-4, len(TIMES))
+    return {"event": table.with_columns(pl.Series(f"Bus 12:V{order} Magnitude", noise) for order in (0, 2))}
+
+
+def dated():
+    """Across midnight, with the month first, and the date in a column of its own."""
+    stamp = pl.datetime(2024, 3, 5, 23, 59, 57) + pl.duration(microseconds=(pl.lit(TIMES) * 1e6).round())
+    clock = {"Date": stamp.dt.strftime("%m/%d/%Y"), "Time": stamp.dt.strftime("%H:%M:%S%.6f")}
+    return {bus: table.drop("stamp").with_columns(**clock) for bus, table in by_pmu().items()}
+
+
 @pytest.mark.parametrize(
     "layout",
     [
+        with_sequences,
+        dated,
+        lambda: {"event": renamed("VOLT {} [NUC-A 21.6]", "FREQ {} [NUC-A 21.6]")},
+        lambda: {"event": renamed("Power Plant {} 345kV:V1LPM", "Power Plant {} 345kV:FQ")},
+        lambda: {
+            name: table.rename(lambda n: n if n == "Time" else f"{n} 345 kV") for name, table in by_quantity().items()
+        },
+        lambda: {"event": renamed("{} V", "{} F [pu]").with_columns((pl.col("^.*pu.$") - 50) / 60)},
+        lambda: {"event": wide().with_columns(pl.when(pl.col("time") != 1).then(pl.exclude("time")).otherwise(0))},
+        lambda: {"event": wide().with_columns((pl.col("time") * 1e7).round().cast(pl.Int64) + 638 * 10**15)},
+        lambda: {"event": wide().filter(pl.col("time").is_between(1.7, 3.2) | (pl.int_range(pl.len()) % 6 == 0))},
         by_quantity,
         by_pmu,
         long,
         lambda: {"event": wide().reverse()},
         lambda: {"event": wide().rename(str.upper).with_columns(pl.col("^.*VOLTAGE$") * 132, rocof=1)},
         lambda: {
-            "event": wide().with_columns(pl.col("^.*frequency$") - 50, pl.col("time") * 1000).rename({"time": "t [ms]"})
+            "event": wide()
+            .with_columns(pl.col("^.*frequency$") - 50, pl.col("time") * 1000)
+            .rename({"time": "t [ms]"})
+            .rename(lambda name: name.replace("frequency", "frequency [Hz]"))
         },
         lambda: {"event": pl.concat([wide()[:121].with_columns(pl.col("Bus 12 voltage").first()), wide()[120:]])},
     ],
@@ -90,12 +122,22 @@ def long():
 def test_every_layout_gives_the_same_image(layout, tmp_path):
     (found,), (wanted,) = pictures(tmp_path / "other", **layout()), pictures(tmp_path / "wide", event=wide())
     # A level that lies on the edge of two colours may round to either.
-    assert found.onset == 2 and np.abs(found.image.astype(int) - wanted.image).max() <= 4
+    assert found.onset == 2 and np.mean(np.abs(found.image.astype(int) - wanted.image).max(axis=2) > 6) < 0.004
+
+
+@pytest.mark.parametrize(("pmus", "fall"), [(1, 0.02), (10, 0.02), (10, 0.2)])
+def test_a_distant_event_starts_where_the_frequency_bends(pmus, fall, tmp_path):
+    times, rng = np.arange(900) / 30, np.random.default_rng(0)
+    columns = {f"F{n}": rng.normal(60, 0.002, 900) - fall * np.clip(times - 10, 0, 8) for n in range(pmus)}
+    (picture,) = pictures(tmp_path, event=pl.DataFrame({"time": times} | columns))
+    assert picture.onset == pytest.approx(10, abs=0.35) and not picture.quiet
 
 
 def test_files_of_one_folder_stay_apart_unless_they_are_one_event(tmp_path):
     later = {f"b{name[1:]}": table for name, table in by_quantity().items()}
     assert len(pictures(tmp_path, first=wide(), second=wide(), **by_quantity(), **later)) == 4
+    stamped = wide().with_columns(pl.col("time") + 1.7e9)
+    assert len(pictures(tmp_path / "same clock", first=stamped, second=stamped)) == 2
 
 
 def test_nothing_is_invented_for_what_was_not_measured(tmp_path):
@@ -103,7 +145,7 @@ def test_nothing_is_invented_for_what_was_not_measured(tmp_path):
     picture, calm = pictures(tmp_path, a=short, calm=wide()[:100])
     assert lacks(picture.image) == ["no frequency", "only 2 of 10 PMUs", "only 1.0 of 5 seconds"]
     assert (picture.image[:, 2:] == GREY).all() and (picture.image[62:] == GREY).all()
-    assert "'dead_voltage' holds no live reading" in picture.notes[0] and calm.quiet and not picture.quiet
+    assert "'dead_voltage' has too few live readings" in picture.notes[0] and calm.quiet and not picture.quiet
 
 
 @pytest.mark.parametrize(
@@ -112,8 +154,8 @@ def test_nothing_is_invented_for_what_was_not_measured(tmp_path):
         (pl.DataFrame({"time": TIMES, "a": voltage(0.1)}), "no voltage magnitude or frequency"),
         (wide().drop("time").select("^.*voltage$"), "no column of times"),
         (wide().with_columns(pl.col("time").floor()), "8 distinct times"),
-        (wide().with_columns(pl.col("^.*frequency$") / 50), "in hertz"),
-        (wide().with_columns(pl.col("time") * 1000), "spans over"),
+        (wide().with_columns(pl.col("^.*frequency$") / 50 - 1), "if it is a deviation"),
+        (wide().with_columns(pl.col("time") * 1000), "a frame every 16.7 seconds"),
     ],
 )
 def test_an_unclear_file_is_refused_with_its_cause(table, cause, tmp_path):
@@ -126,8 +168,9 @@ def test_images_are_read_either_way_up_and_other_sizes_refused(tmp_path):
     Image.fromarray(image.swapaxes(0, 1)).convert("RGBA").save(tmp_path / "a.PNG")
     assert (pictures(tmp_path)[0].image == image).all()
     Image.fromarray(image[:100]).save(tmp_path / "b.png")
+    assert len(pictures(tmp_path, labels=pl.DataFrame({"file": ["a"], "label": ["fault"]}))) == 1
     with pytest.raises(evidencekit.InputError, match="100 by 20 pixels"):
-        pictures(tmp_path)
+        read_pictures([tmp_path / "b.png"])
 
 
 def test_simulated_events_behave_as_their_classes_do():

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import joblib
 import keras
@@ -12,11 +13,13 @@ import polars as pl
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import evidencekit
+from evidencekit.classifiers.tabular import own
 from evidencekit.classifiers.tabular.labels import Labels
 from evidencekit.classifiers.tabular.settings import ATTACKS
 from evidencekit.classifiers.tabular.space import fit_space
@@ -58,19 +61,26 @@ def files(tmp_path_factory):
 @pytest.mark.parametrize("seed", range(2))
 def test_attacked_rows_are_rows_that_could_be(seed):
     cells = make_table(200, seed).drop("label").cast({"packets": pl.Float64})
-    cells = cells.with_columns(cells["noise"].scatter([3, 4], None), site=pl.col("mode").reverse())
+    cells = cells.with_columns(cells["noise"].scatter([3, 4], None).scatter(5, -999), site=pl.col("mode").reverse())
     columns = dict.fromkeys(cells.columns, Column())
     columns |= {"volts": Column(fixed=True), "load": Column(range=[45, 55]), "site": Column(fixed=True)}
+    columns |= {"noise": Column(missing=[-999])}
     space, y = fit_space(cells, columns), np.random.default_rng(seed).integers(0, 2, 200).astype(np.int32)
     samples, threat = space.samples(cells, y), Threat(space, 0.5, 1)
     keras.utils.set_random_seed(seed)
     model = keras.Sequential([keras.Input(samples.x.shape[1:]), keras.layers.Dense(8, "tanh"), keras.layers.Dense(2)])
-    assert space.cells(cells, samples.x).equals(cells)
+    assert space.cells(cells, samples.x).equals(cells) and space.numbers[3].deviation < 2
+    assert [number.decimals for number in space.numbers] == [3, 0, 2, 3]
+    assert Threat(space, 0.05, 1).movable == ["load", "noise", "mode"]
     for name in ATTACKS:
         x = threat.attack(name, model, threat.switched(model, samples))
         after = space.cells(cells, x)
         assert space.samples(after, y).x == pytest.approx(x, abs=1e-4)
-        assert after["volts", "site"].equals(cells["volts", "site"]) and after["noise"].null_count() == 2
+        assert after["volts", "site"].equals(cells["volts", "site"]) and after["noise"][3:6].to_list() == [
+            None,
+            None,
+            -999,
+        ]
         assert set(after["packets"]) <= set(range(40)) and set(after["mode"]) == {"Local", "Remote"}
         assert ((after["load"] - 50).abs() <= (cells["load"] - 50).abs().clip(5) + 1e-9).all()
         assert (after["mode"] != cells["mode"]).any() and not after[NUMBERS].equals(cells[NUMBERS])
@@ -87,11 +97,11 @@ def test_classes_can_be_merged_into_three_or_two():
         Labels.of(spec, ["normal", "fault"], "binary")
 
 
-def keras_model(order=1):
+def keras_model(order=1, shift=0):
     """The true rule in raw units, made so sure that its probabilities round to 0 and 1."""
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1, "sigmoid")])
     weights = np.array([[1 / 5], [1 / 15], [1 / 4], [0]])
-    model.set_weights([order * 300 * weights, -order * 300 * np.array([10 + 20 / 15 + 230 / 4])])
+    model.set_weights([order * 300 * weights, -order * 300 * np.array([10 + 20 / 15 + 230 / 4 + shift])])
     return model
 
 
@@ -107,8 +117,8 @@ def test_a_keras_model_loses_exactly_the_rows_within_reach(files, tmp_path, cli)
     # Packets move by three whole ones, as far as 0 and 39.
     room = np.minimum(3, np.where(danger(test) > 0, test["packets"], 39 - test["packets"]))
     held = np.mean(np.abs(danger(test)) > 0.3 * make_table()["load"].std() / 5 + room / 15)
-    own = audit["detectors"]["your model"]
-    for found in (own["worst_accuracy"], *(own["under"][name]["accuracy"] for name in ("FGSM", "PGD", "DeepFool"))):
+    mine = audit["detectors"]["your model"]
+    for found in (mine["worst_accuracy"], *(mine["under"][name]["accuracy"] for name in ("FGSM", "PGD", "DeepFool"))):
         assert found["mean"] == pytest.approx(held, abs=0.013)
     assert audit["setting"]["held"] == ["volts"] and audit["detectors"]["undefended"]["worst_accuracy"]["deviation"] > 0
     assert all(one["clean"]["accuracy"]["mean"] > 0.85 for one in audit["poisoned"].values())
@@ -120,22 +130,50 @@ def test_a_keras_model_loses_exactly_the_rows_within_reach(files, tmp_path, cli)
 
 def test_a_pipeline_of_trees_is_attacked_by_transfer_on_its_own_cells(files, tmp_path):
     table = make_table().rename({"load": "<b>load"})
+    table = table.with_columns(table["mode"].scatter(range(0, 1500, 9), None))
     table.write_csv(tmp_path / "table.csv", separator=";", decimal_comma=True)
-    encoder = make_column_transformer((OneHotEncoder(), ["mode"]), remainder="passthrough")
+    words = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder())
+    encoder = make_column_transformer((words, ["mode"]), remainder="passthrough")
     model = make_pipeline(encoder, HistGradientBoostingClassifier(max_iter=30))
-    joblib.dump(model.fit(table.drop("label").to_pandas(), table["label"]), tmp_path / "mine.joblib")
+    joblib.dump(model.fit(table.drop("label").to_pandas().fillna(np.nan), table["label"]), tmp_path / "mine.joblib")
     audit = evidencekit.robustness(tmp_path / "table.csv", tmp_path / "run", model=tmp_path / "mine.joblib", **QUICK)
-    own = audit.detectors["your model"]
-    assert audit.agreement.mean > 0.9 and own.under["clean"].accuracy.mean > 0.95
-    assert 0.2 < own.under["PGD"].success.mean <= own.worst_success.mean < 0.5
+    mine = audit.detectors["your model"]
+    assert audit.agreement.mean > 0.9 and mine.under["clean"].accuracy.mean > 0.95
+    assert 0.2 < mine.under["PGD"].success.mean <= mine.worst_success.mean < 0.5
     assert audit.exploited[0].column == "<b>load" and "<b>" not in (tmp_path / "run/report.html").read_text()
-    assert any("trained on these test rows" in note for note in audit.setting.notes)
+    assert any("trained on these test rows" in note for note in audit.setting.notes) and "at most" in audit.verdict
+    with pytest.raises(evidencekit.InputError, match="one of the files to read"):
+        evidencekit.outputs(tmp_path / "run", tmp_path, tmp_path / "table.csv", overwrite=True)
+
+
+def test_outputs_are_matched_to_labels_by_name_or_checked_class_by_class():
+    spec = Spec(classes=guess_classes(["normal", "1", "2"]))
+    named = [own.named_outputs(SimpleNamespace(classes_=list(c)), spec) for c in ("012", "12", ["normal", "dos"], "ab")]
+    assert named == [[], ["1", "2"], ["normal", "dos"], []]
+    y = np.repeat([0, 1, 2], [270, 15, 15])
+    cells = pl.DataFrame({"x": y.astype(float)})
+    swapping = SimpleNamespace(predict_proba=lambda x: np.eye(3)[[0, 2, 1]][x[:, 0].astype(int)])
+    model = own.Own(swapping, fit_space(cells, {"x": Column()}), np.arange(3))
+    assert model.checked(cells, y, 3, guessed=False) is model
+    with pytest.raises(evidencekit.InputError, match="another order"):
+        model.checked(cells, y, 3, guessed=True)
+
+
+def test_a_keras_model_gets_its_own_codes_for_blanks_and_may_end_in_a_softmax():
+    cells, y = pl.DataFrame({"a": [1.0, -9, 3, 4], "b": [5.0, 6, 7, 9]}), np.array([0, 1, 0, 0])
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False), keras.layers.Softmax()])
+    model.set_weights([np.array([[1, -1], [0.1, 0]])])
+    space = fit_space(cells, {"a": Column(missing=[-9]), "b": Column()})
+    fronted = own.Own(model, space, np.arange(2)).checked(cells, y, 2, guessed=True).model
+    assert np.diff(fronted(space.samples(cells, y).x))[:, 0] == pytest.approx([-2.5, 17.4, -6.7, -8.9], abs=1e-3)
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         ({"model": keras_model(-1), "model_columns": NUMBERS}, "another order"),
+        ({"model": keras_model(shift=99), "model_columns": NUMBERS}, "put any scaling inside"),
+        ({"spec": Spec(ignore=["load", "volts", "noise"]), "epsilon": 0.01}, "--epsilon over 0.08"),
         ({"model": keras_model()}, "reads 4 columns, and the table has 5"),
         ({"model": keras_model(), "model_columns": ["mode", *NUMBERS[1:]]}, "failed on the table's rows"),
         ({"model": keras_model(), "model_columns": NUMBERS, "model_classes": ["a", "b", "c"]}, "each of 3 labels"),

@@ -7,8 +7,11 @@ import polars as pl
 from PIL import Image
 
 from evidencekit.errors import InputError
-from evidencekit.readers.files import TABLE_NAME, is_data
-from evidencekit.readers.synchrophasors import FREQUENCY, VOLTAGE, Event, read_events
+from evidencekit.progress import log
+from evidencekit.readers import find_files
+from evidencekit.readers.phasor_names import FREQUENCY, VOLTAGE
+from evidencekit.readers.synchrophasors import Event, read_events
+from evidencekit.runs import MANIFEST, RunFolder
 
 from .images import SUFFIXES, Picture, draw, read_image
 
@@ -16,40 +19,42 @@ MOST_EVENTS = 10_000
 _UNITS = {VOLTAGE: "pu", FREQUENCY: "Hz"}
 
 
-def find_event_files(paths: Sequence[Path], apart_from: Path | None = None) -> list[Path]:
-    """Tables and images. A run folder may lie among them."""
-    files = []
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path} does not exist; check the path.")
-        found = [file for file in sorted(path.rglob("*")) if is_data(file.relative_to(path)) and file.is_file()]
-        found = [file for file in found if TABLE_NAME.search(file.name) or file.suffix.lower() in SUFFIXES]
-        found = [file for file in found if apart_from is None or apart_from.resolve() not in file.resolve().parents]
-        if path.is_dir() and not found:
-            raise InputError(f"{path} holds no tables or images; give a folder with CSV or PNG files.")
-        files += found or [path]
-    if not 0 < len(files) <= MOST_EVENTS:
-        raise InputError(f"{len(files):,} files were given; give from 1 to {MOST_EVENTS:,}.")
-    return list({file.resolve(): file for file in files}.values())
+def find_event_files(paths: Sequence[Path]) -> list[Path]:
+    """Tables and images, less those of any run folder among them."""
+    files = {file.resolve(): file for file in find_files(paths, SUFFIXES)}
+    runs = {own for file in files if file.name == MANIFEST for own in RunFolder(file.parent).files()}
+    if len(files) > MOST_EVENTS:
+        raise InputError(f"{len(files):,} files were given, and the most is {MOST_EVENTS:,}; give fewer.")
+    return [file for whole, file in files.items() if runs.isdisjoint([whole, *whole.parents])]
 
 
 def read_pictures(files: Sequence[Path]) -> list[Picture]:
-    images = [file for file in files if file.suffix.lower() in SUFFIXES]
+    """A file that is plainly no event, such as a list of labels, is passed over if there are others."""
+    passed_over: list[str] = []
+    images = [read_image(file, passed_over) for file in files if file.suffix.lower() in SUFFIXES]
     tables = [file for file in files if file.suffix.lower() not in SUFFIXES]
-    return [*map(read_image, images), *map(draw, read_events(tables))]
+    pictures = [*filter(None, images), *map(draw, read_events(tables, passed_over))]
+    if not pictures:
+        raise InputError(next(iter(passed_over), "No file holds voltage magnitudes or frequencies; add one."))
+    for cause in passed_over:
+        log.warning("Passed over: %s", cause)
+    return pictures
 
 
-def files_by_class(paths: Sequence[Path], run: Path) -> dict[str, list[Path]]:
+def files_by_class(paths: Sequence[Path]) -> dict[str, list[Path]]:
     """Each of several folders is a class. One folder holds a folder for each class."""
     classes: dict[str, list[Path]] = {}
     spellings: dict[str, str] = {}
     for path in paths:
-        for file in find_event_files([path], run):
+        for file in find_event_files([path]):
             below = file.relative_to(path).parts
             if len(below) < (2 if len(paths) == 1 else 1):
-                raise InputError(f"{file} has no class; put each class's events in a folder named for it.")
+                log.warning("Passed over: %s is in no class's folder.", file)
+                continue
             name = below[0] if len(paths) == 1 else path.resolve().name
             classes.setdefault(spellings.setdefault(name.casefold(), name), []).append(file)
+    if paths and not classes:
+        raise InputError(f"The events in {paths[0]} have no class; put each class's in a folder named for it.")
     return classes
 
 

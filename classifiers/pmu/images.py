@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, UnidentifiedImageError
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import median_filter, uniform_filter1d
 
 from evidencekit.errors import InputError
-from evidencekit.readers.synchrophasors import FREQUENCY, VOLTAGE, Event, Trace
+from evidencekit.readers.phasor_names import FREQUENCY, VOLTAGE
+from evidencekit.readers.synchrophasors import Event, Trace
 
 ROWS, PMUS, RATE = 300, 10, 60
 BEFORE = 30
@@ -21,7 +23,7 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 _SCALES = {VOLTAGE: (0.002, 1.0), FREQUENCY: (0.01, 2.0)}
 """In per unit and hertz: the departure past which colours turn logarithmic, and the one at either end of the map."""
 _QUIET = {VOLTAGE: 0.002, FREQUENCY: 0.01}
-_WINDOW, _CLEAR = 6, 6.0
+_WINDOW, _BEND, _CLEAR = 6, 20, 6.0
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,13 @@ def draw(event: Event) -> Picture:
     }
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # A missing channel is NaN throughout.
         onset = _onset(list(series.values()))
-        moved = {kind: _departures(kind, values, onset) for kind, values in series.items()}
+        whole = {kind: _departures(kind, values, onset) for kind, values in series.items()}
+        edges = [(BEFORE, ROWS), (0, 0)]
+        moved = {kind: np.pad(own, edges, constant_values=np.nan)[onset : onset + ROWS] for kind, own in whole.items()}
         energies = [np.nan_to_num(np.nanmean(values**2, axis=0)) for values in moved.values()]
     strongest = np.argsort(-sum(energy / (energy.sum() or 1) for energy in energies), kind="stable")[:PMUS]
     halves = [_coloured(kind, values[:, strongest]) for kind, values in moved.items()]
-    peaks = {kind: np.abs(uniform_filter1d(np.nan_to_num(values), _WINDOW, 0)).max() for kind, values in moved.items()}
+    peaks = {kind: np.abs(uniform_filter1d(np.nan_to_num(values), _WINDOW, 0)).max() for kind, values in whole.items()}
     quiet = all(peak < _QUIET[kind] for kind, peak in peaks.items())
     return Picture(
         event.source, np.hstack(halves), tuple(names[at] for at in strongest), onset / RATE, quiet, event.notes
@@ -71,28 +75,49 @@ def _resampled(trace: Trace | None, times: np.ndarray) -> np.ndarray:
     read, values = trace.times[known], trace.values[known]
     after = np.searchsorted(read, times).clip(1, len(read) - 1)
     nearest = np.minimum(np.abs(read[after] - times), np.abs(times - read[after - 1]))
-    return np.where(nearest <= 1.6 * np.median(np.diff(read)), np.interp(times, read, values), np.nan)
+    usual = median_filter(np.diff(read), 5, mode="mirror")[after - 1]
+    return np.where(nearest <= 1.6 * usual, np.interp(times, read, values), np.nan)
 
 
 def _onset(series: list[np.ndarray]) -> int:
-    """The first clear step that leads up to the largest. Each quantity's steps are taken against its usual ones."""
-    steps = np.zeros(len(series[0]))
+    """The first clear step that leads up to the largest. A distant event makes none, and starts where a trace bends."""
+    steps, bends = np.zeros((2, len(series[0])))
     for values in series:
-        padded = np.pad(values, [(_WINDOW, _WINDOW - 1), (0, 0)], constant_values=np.nan)
-        means = np.nanmean(np.lib.stride_tricks.sliding_window_view(padded, _WINDOW, axis=0), axis=2)
-        size = np.sqrt(np.nanmean((means[_WINDOW:] - means[:-_WINDOW]) ** 2, axis=1))
-        steps = np.fmax(steps, size / (np.nanquantile(size, 0.1) + 1e-5 * np.nanmax(size) + 1e-12))
+        means = _means(values, _WINDOW)
+        rises = means[_WINDOW:] - means[:-_WINDOW]
+        sudden = rises - np.column_stack([median_filter(rise, RATE) for rise in np.nan_to_num(rises).T])
+        steps = np.fmax(steps, _against_usual(sudden))
+        means = np.pad(_means(values, _BEND)[_BEND // 2 :][: len(values)], [(RATE, RATE), (0, 0)], mode="edge")
+        bends = np.fmax(bends, _against_usual(means[2 * RATE :] - 2 * means[RATE:-RATE] + means[: -2 * RATE]))
+    if steps.max() < _CLEAR and bends.max() > steps.max():
+        rise = int(np.argmax(bends >= 0.7 * bends.max()))
+        return rise + int(bends[rise : rise + RATE].argmax())
     peak = int(steps.argmax())
     first = max(0, peak - ROWS + BEFORE)
     rise = first + int(np.argmax(steps[first:] >= min(steps[peak], max(_CLEAR, 0.2 * steps[peak]))))
     return rise + int(steps[rise : rise + _WINDOW].argmax())
 
 
+def _means(values: np.ndarray, window: int) -> np.ndarray:
+    """Of the rows before each row, and before each of `window` more."""
+    padded = np.pad(values, [(window, window - 1), (0, 0)], constant_values=np.nan)
+    sums, counts = (
+        sliding_window_view(own, window, axis=0).sum(axis=2) for own in (np.nan_to_num(padded), np.isfinite(padded))
+    )
+    return sums / counts
+
+
+def _against_usual(changes: np.ndarray) -> np.ndarray:
+    size = np.sqrt(np.nanmean(changes**2, axis=1))
+    # One channel's noise is often near 0, so its usual size is taken from higher up.
+    usual = np.nanquantile(size, 0.1 + 0.5 / max(1, np.isfinite(changes).any(axis=0).sum()))
+    return size / (usual + 1e-5 * np.nanmax(size) + 1e-12)
+
+
 def _departures(kind: str, values: np.ndarray, onset: int) -> np.ndarray:
-    """The image's rows, less the level before the event. Voltages are shares of that level."""
+    """From the level before the event. Voltages are shares of that level."""
     level = np.nanmedian(values[max(0, onset - BEFORE) : max(1, onset - 2)], axis=0)
-    rows = np.pad(values, [(BEFORE, ROWS), (0, 0)], constant_values=np.nan)[onset : onset + ROWS]
-    return rows / np.where(level > 0, level, np.nan) - 1 if kind == VOLTAGE else rows - level
+    return values / np.where(level > 0, level, np.nan) - 1 if kind == VOLTAGE else values - level
 
 
 def _coloured(kind: str, departures: np.ndarray) -> np.ndarray:
@@ -125,11 +150,12 @@ def with_gaps(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return halves.reshape(image.shape)
 
 
-def read_image(path: Path) -> Picture:
+def read_image(path: Path, passed_over: list[str]) -> Picture | None:
     try:
         with Image.open(path) as opened:
             if sorted(opened.size) != [2 * PMUS, ROWS]:
-                raise InputError(f"{path} is {opened.height} by {opened.width} pixels; give {ROWS} by {2 * PMUS}.")
+                passed_over.append(f"{path} is {opened.height} by {opened.width} pixels; give {ROWS} by {2 * PMUS}.")
+                return None
             image = np.asarray(opened.convert("RGB"))
     except (OSError, UnidentifiedImageError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} cannot be read as an image; save it again as PNG.") from error

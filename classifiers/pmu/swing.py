@@ -11,7 +11,8 @@ from itertools import batched
 
 import numpy as np
 
-from evidencekit.readers.synchrophasors import FREQUENCY, VOLTAGE, Event, Trace
+from evidencekit.readers.phasor_names import FREQUENCY, VOLTAGE
+from evidencekit.readers.synchrophasors import Event, Trace
 
 BALANCE = {"fault": 344, "generation_loss": 140, "motor_off": 21}
 HERTZ, SECONDS = 60, 7

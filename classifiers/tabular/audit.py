@@ -29,6 +29,8 @@ class OwnRows:
     own: Own
     train: pl.DataFrame
     test: pl.DataFrame
+    assumed: list[str]
+    """The labels of its outputs, if nothing named them."""
 
 
 class Auditor:

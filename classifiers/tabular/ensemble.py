@@ -72,8 +72,9 @@ class TableEnsemble:
             _ODDNESS: np.log10(np.linalg.norm((x - self.centre) @ self.whitening, axis=1) + 1e-9).round(3),
             _AT_LIMITS: sum((at.fill_null(False).to_numpy() for at in limits), np.zeros(len(x))),
         }
-        # Rounded, or the digits that an attack leaves behind would give it away.
-        measured |= {name: cells[name].round_sig_figs(4).to_numpy() for name in self.contents.shown}
+        # As they are written in the table, or the digits that an attack leaves behind would give it away.
+        decimals = {number.name: number.decimals for number in space.numbers}
+        measured |= {name: cells[name].to_numpy().round(decimals[name]) for name in self.contents.shown}
         said = softmax([logits(model, x) for model in self.members.values()], axis=-1)
         return Outputs(self.contents.members, self.contents.classes, said, measured, about)
 

@@ -12,7 +12,7 @@ from evidencekit.metrics import Truth, score
 from .settings import CLEAN, OWN, PLAIN
 
 TOLERATED = 0.02
-"""The clean accuracy that a defence may cost, and still be called the best."""
+"""The clean accuracy that a defence may cost, and still be called the best. It may cost twice that in macro-F1."""
 
 
 @dataclass(frozen=True)
@@ -121,9 +121,12 @@ class TableAudit:
     @property
     def best(self) -> str | None:
         """The defence with the highest worst-case accuracy among those that cost little, if it beats having none."""
-        floor = self.detectors[PLAIN].under[CLEAN].accuracy.mean - TOLERATED
+        clean = {name: one.under[CLEAN] for name, one in self.detectors.items() if name != OWN}
         cheap = [
-            name for name, one in self.detectors.items() if name != OWN and one.under[CLEAN].accuracy.mean >= floor
+            name
+            for name, one in clean.items()
+            if clean[PLAIN].accuracy.mean - one.accuracy.mean <= TOLERATED
+            and clean[PLAIN].macro_f1.mean - one.macro_f1.mean <= 2 * TOLERATED
         ]
         best = max(cheap, key=lambda name: self.detectors[name].worst_accuracy.mean)
         return None if best == PLAIN else best
@@ -131,13 +134,17 @@ class TableAudit:
     @property
     def verdict(self) -> str:
         own, plain = self.detectors[self.subject], self.detectors[PLAIN]
+        switches = f" and {self.setting.switches} of a row's categories can change" * bool(self.setting.switches)
         first = (
             f"{'Your model' if self.subject == OWN else 'The undefended network'} is right on "
-            f"{own.under[CLEAN].accuracy.mean:.1%} of clean rows, and on {own.worst_accuracy.mean:.1%} in the worst "
-            f"case when each number can move by {self.setting.epsilon:g} of its standard deviation."
+            f"{own.under[CLEAN].accuracy.mean:.1%} of clean rows, and on {'at most ' * bool(self.agreement)}"
+            f"{own.worst_accuracy.mean:.1%} in the worst case when numbers can move by {self.setting.epsilon:g} "
+            f"standard deviations{switches}."
         )
+        if (before := own.under[CLEAN].detection_rate) and (after := own.under["PGD"].detection_rate):
+            first += f" It raises an alarm on {before.mean:.1%} of attack rows, and under PGD on {after.mean:.1%}."
         if self.best is None:
-            return f"{first} No defence that was tried helps the dense network for under {TOLERATED:.0%} of accuracy."
+            return f"{first} No defence that was tried helps the dense network at a small cost on clean rows."
         best = self.detectors[self.best]
         return (
             f"{first} The best defence is {self.best!r}: it takes the dense network's worst case from "

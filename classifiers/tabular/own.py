@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from keras import ops
 from scipy.optimize import linear_sum_assignment
+from sklearn.metrics import confusion_matrix
 
 from evidencekit.errors import InputError
 from evidencekit.readers import Table, is_missing, parse_numbers
@@ -21,8 +22,9 @@ from evidencekit.tables.spec import Column, Spec, fold
 
 from .space import Space
 
-_MISMATCH = 0.15
-"""If another order of the model's classes gains this much accuracy on the training rows, the order is wrong."""
+_FEW_ROWS = 10
+_MISMATCH = 0.3
+"""If another order of the model's classes gains this much recall, summed over them, the order is wrong."""
 
 
 def _cause(error: Exception) -> str:
@@ -84,11 +86,15 @@ def _as_bits(cells: pl.Series) -> pl.Series:
     return cells.str.replace(r"^(?i)true$", "1").str.replace(r"^(?i)false$", "0")
 
 
-def output_values(model: Any, tables: Sequence[Table], spec: Spec) -> list[str]:
-    """The label of each output: the model's own list if the table knows it, or else the table's labels in order."""
+def named_outputs(model: Any, spec: Spec) -> list[str]:
+    """The model's own labels, unless the table knows none of them or they only count from 0."""
     named = as_names(pl.Series([str(value) for value in getattr(model, "classes_", ())], dtype=pl.String)).to_list()
-    if any(class_of(value or "", spec.classes) for value in named):
-        return named
+    known = [class_of(value or "", spec.classes) for value in named]
+    return named if (all if named == list(map(str, range(len(named)))) else any)(known) else []
+
+
+def sorted_labels(tables: Sequence[Table], spec: Spec) -> list[str]:
+    """The order that scikit-learn's encoders give."""
     values = pl.Series(distinct_labels(tables, spec))
     numbers = parse_numbers(values)
     return (values.sort() if numbers.has_nulls() else values[numbers.arg_sort()]).to_list()
@@ -108,13 +114,16 @@ class _Fronted(keras.layers.Layer):
         super().__init__(dtype="float32")
         self.model, self.built, self._as_odds = model, True, as_odds
         self._mean, self._deviation = (space.of_numbers(name).astype(np.float32) for name in ("mean", "deviation"))
+        codes = [number.missing[0] - number.mean if number.missing else 0 for number in space.numbers]
+        self._codes = np.diag(codes)[space.of_numbers("blanks") > 0].astype(np.float32)
         self._barred = np.where(outputs[:, None] == np.arange(classes), 0, -1e4).astype(np.float32)
 
     def compute_output_shape(self, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return shape[0], self._barred.shape[1]
 
     def call(self, x: keras.KerasTensor) -> keras.KerasTensor:
-        given = _called(self.model, x[:, : len(self._mean)] * self._deviation + self._mean)
+        scores, blank = x[:, : len(self._mean)], ops.stop_gradient(x[:, len(self._mean) :])
+        given = _called(self.model, scores * self._deviation + self._mean + ops.matmul(blank, self._codes))
         # A softmax or a sigmoid keeps its logits for Keras's own losses. Probabilities round to 0, and hide the slope.
         logits = getattr(given, "_keras_logits", None)
         if logits is None and self._as_odds:
@@ -142,8 +151,10 @@ class Own:
             if isinstance(self.model, keras.Model):
                 filled = cells.with_columns(cells[n.name].fill_null(n.mean) for n in self.space.numbers)
                 return np.asarray(_called(self.model, filled.to_numpy().astype(np.float32)))
+            # As pandas reads a blank, which is what an imputer looks for.
+            frame = cells.to_pandas().pipe(lambda read: read.where(read.notna(), np.nan))
             named = hasattr(self.model, "feature_names_in_")
-            return np.asarray(self.model.predict_proba(cells.to_pandas() if named else cells.to_numpy()), float)
+            return np.asarray(self.model.predict_proba(frame if named else frame.to_numpy()), float)
         except Exception as error:  # It is the user's code.
             raise InputError(
                 f"The model failed on the table's rows ({_cause(error)}); give it the columns that it was trained on."
@@ -153,8 +164,11 @@ class Own:
         """Of a model with `predict_proba`."""
         return self.outputs[self._scores(cells).argmax(axis=1)]
 
-    def checked(self, cells: pl.DataFrame, y: np.ndarray, classes: int) -> Own:
-        """After a look at training rows. A Keras model then takes the space's inputs, and gives logits."""
+    def checked(self, cells: pl.DataFrame, y: np.ndarray, classes: int, guessed: bool) -> Own:
+        """After a look at training rows. A Keras model then takes the space's inputs, and gives logits.
+
+        `guessed` says that nothing named the outputs, so their order is in doubt.
+        """
         scores, checked = self._scores(cells), self
         is_keras = isinstance(self.model, keras.Model)
         if scores.ndim != 2 or max(1 + is_keras, scores.shape[1]) != len(self.outputs) or not np.isfinite(scores).all():
@@ -169,14 +183,16 @@ class Own:
             fronted = _Fronted(self.model, self.space, self.outputs, classes, bool(as_odds))
             checked = replace(self, model=keras.Model(given, fronted(given)))
         said = np.argmax(checked.model(x), axis=1) if is_keras else self.answers(cells)
-        counts = np.zeros((classes, classes))
-        np.add.at(counts, (y, said), 1 / len(y))
-        if (
-            counts[linear_sum_assignment(counts, maximize=True)].sum() > counts.trace() + _MISMATCH
-            and len(set(said)) > 1
-        ):
+        if len(set(said)) == 1:
             raise InputError(
-                f"The model is right on {counts.trace():.0%} of the rows, and would do far better with its classes in "
-                "another order; name the label of each output in order with --model-class."
+                "The model gives every training row the same answer; it gets the table's cells as they are, "
+                "so put any scaling inside it."
+            )
+        own = np.unique(self.outputs)
+        recalls = confusion_matrix(y, said, labels=own) / np.bincount(y, minlength=classes)[own, None].clip(_FEW_ROWS)
+        if guessed and recalls[linear_sum_assignment(recalls, maximize=True)].sum() > recalls.trace() + _MISMATCH:
+            raise InputError(
+                "The model would do far better with its classes in another order than the sorted one; "
+                "name the label of each output in order with --model-class."
             )
         return checked

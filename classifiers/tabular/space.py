@@ -1,7 +1,7 @@
 """A table's columns as a network's input, and what an attacker can do to each."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from evidencekit.tables.spec import Column
 from ..attacks import Domain
 from ..robustness import Samples
 
-_MOST_LEVELS, _MOST_INPUTS = 32, 2000
+_MOST_LEVELS, _MOST_INPUTS, _MOST_DECIMALS = 32, 2000, 15
 _FARTHEST = 1e6
 """Deviations. A reading past this would overflow a network's sums."""
 
@@ -29,6 +29,9 @@ class Number:
     fixed: bool
     blanks: bool
     """Whether a second input says that the cell is blank."""
+    missing: tuple[float, ...]
+    """Codes that count as blank."""
+    decimals: int
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class Space:
             moved, was = (x[:, at] - before[:, at].astype(float)) * number.deviation, readings[:, at]
             now = was + (moved.round() if number.integer else moved)
             now = now.clip(np.minimum(was, number.low), np.maximum(was, number.high))
-            changed.append(pl.Series(number.name, now, nan_to_null=True))
+            changed.append(pl.Series(number.name, now, nan_to_null=True).fill_null(cells[number.name]))
         for category, own in zip(self.categories, self.levels, strict=True):
             if category.levels:
                 switched = pl.Series((x[:, own] != before[:, own]).any(axis=1))
@@ -101,7 +104,34 @@ class Space:
         return np.column_stack([moved[:, : len(self.numbers)], *(moved[:, own].any(axis=1) for own in self.levels)])
 
     def _readings(self, cells: pl.DataFrame) -> np.ndarray:
-        return np.array([cells[number.name].to_numpy() for number in self.numbers], float).reshape(-1, len(cells)).T
+        columns = [_without(number.missing, cells[number.name]) for number in self.numbers]
+        return np.array(columns, float).reshape(-1, len(cells)).T
+
+
+def _without(codes: Sequence[float], cells: pl.Series) -> np.ndarray:
+    return np.where(np.isin(values := cells.to_numpy(), codes), np.nan, values)
+
+
+def _number(cells: pl.Series, said: Column) -> Number:
+    values = _without(said.missing or (), cells)
+    blank = np.isnan(values)
+    known = np.zeros(1) if blank.all() else values[~blank].clip(-1e150, 1e150)
+    low, high = said.range or (float(known.min()), float(known.max()))
+    decimals = next((n for n in range(_MOST_DECIMALS) if (known.round(n) == known).all()), _MOST_DECIMALS)
+    # A constant has no deviation to measure a budget in.
+    constant = bool(np.ptp(known) == 0)
+    return Number(
+        cells.name,
+        float(known.mean()),
+        1.0 if constant else float(known.std()),
+        low,
+        high,
+        not decimals if said.integer is None else said.integer,
+        bool(said.fixed) or constant,
+        bool(blank.any()),
+        tuple(said.missing or ()),
+        decimals,
+    )
 
 
 def _positions(cells: pl.Series, levels: tuple[str, ...]) -> np.ndarray:
@@ -118,17 +148,8 @@ def fit_space(cells: pl.DataFrame, columns: Mapping[str, Column]) -> Space:
         if column.dtype == pl.String:
             counts = column.alias("level").drop_nulls().value_counts().sort("count", "level", descending=True)
             categories.append(Category(column.name, tuple(counts["level"][:_MOST_LEVELS]), bool(said.fixed)))
-            continue
-        known = column.drop_nulls().to_numpy().clip(-1e150, 1e150) if column.count() else np.zeros(1)
-        low, high = said.range or (float(known.min()), float(known.max()))
-        whole = bool((known == known.round()).all()) if said.integer is None else said.integer
-        number = Number(column.name, float(known.mean()), float(known.std()), low, high, whole, False, False)
-        # A constant has no deviation to measure a budget in.
-        constant = bool(np.ptp(known) == 0)
-        fixed = bool(said.fixed) or constant
-        numbers.append(
-            replace(number, deviation=1.0 if constant else number.deviation, fixed=fixed, blanks=column.has_nulls())
-        )
+        else:
+            numbers.append(_number(column, said))
     space = Space(tuple(numbers), tuple(categories))
     if (inputs := space.levels[-1].stop if categories else len(numbers)) > _MOST_INPUTS:
         raise InputError(

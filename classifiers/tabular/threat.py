@@ -30,6 +30,18 @@ class Threat:
     def sparse(self) -> int:
         return max(1, round(_SPARSE_SHARE * sum(not number.fixed for number in self.space.numbers)))
 
+    @property
+    def too_coarse(self) -> dict[str, float]:
+        """The whole numbers for which a step of 1 is past the budget, and the budget that it would take."""
+        steps = {n.name: 1 / n.deviation for n in self.space.numbers if n.integer and not n.fixed}
+        return {name: step for name, step in steps.items() if step > self.epsilon}
+
+    @property
+    def movable(self) -> list[str]:
+        names = [number.name for number in self.space.numbers if not number.fixed]
+        names += [category.name for category in self.space.categories if self.switches and not category.fixed]
+        return [name for name in names if name not in self.too_coarse]
+
     def reach(self, samples: Samples) -> attacks.Domain:
         return self.space.domain(samples).around(samples.x, self.epsilon)
 

@@ -5,7 +5,7 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path, PurePath
@@ -34,15 +34,15 @@ BLOCK_BYTES = 2**24
 GZIP, ZIP, PARQUET = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06"), b"PAR1"
 
 
-def find_files(paths: Iterable[str | Path]) -> list[Path]:
-    """Each file as given and, for each folder, the table files below it in sorted order."""
+def find_files(paths: Iterable[str | Path], also: Collection[str] = ()) -> list[Path]:
+    """Each file as given and, for each folder, the table files below it in sorted order, or those ending in `also`."""
     files = []
     for path in map(Path, paths):
         if not path.exists():
             raise InputError(f"{path} does not exist; check the path.")
         found = [path]
         if path.is_dir():
-            found = sorted(file for file in path.rglob("*") if _is_table(file.relative_to(path)) and file.is_file())
+            found = sorted(one for one in path.rglob("*") if _is_table(one.relative_to(path), also) and one.is_file())
         if not found:
             raise InputError(f"{path} holds no table files; give a folder with CSV, TSV, Parquet, JSON lines or XLSX.")
         files += found
@@ -96,13 +96,10 @@ def bare_name(source: str) -> str:
     return TABLE_NAME.sub("", PurePath(source).name.removesuffix(".zip").removesuffix(".gz"))
 
 
-def is_data(path: PurePath) -> bool:
-    """Whether a file in a folder or an archive is neither hidden nor prose about the rest."""
-    return not any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts) and not PROSE_NAME.search(path.name)
-
-
-def _is_table(path: PurePath) -> bool:
-    return bool(TABLE_NAME.search(path.name)) and is_data(path)
+def _is_table(path: PurePath, also: Collection[str] = ()) -> bool:
+    hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
+    wanted = bool(TABLE_NAME.search(path.name)) or path.suffix.lower() in also
+    return wanted and not hidden and not PROSE_NAME.search(path.name)
 
 
 @contextmanager

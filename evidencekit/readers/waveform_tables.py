@@ -49,7 +49,7 @@ def from_grid(grid: Grid, timed: bool) -> Recording:
     names = [name for name in numbers if name != clock and not _counts_up(numbers[name])]
     if not names:
         raise InputError(f"{source} has only times or counters; give a table with voltage samples too.")
-    channels = tuple(Channel(name, column_unit(table, name)) for name in names)
+    channels = tuple(Channel(name, _unit(table, name)) for name in names)
     values = as_samples(np.stack([numbers[name] for name in names]))
     if clock is None or not timed:
         return Recording(source, channels, values, separate=numbered)
@@ -143,22 +143,24 @@ def time_column(table: Table, numbers: dict[str, np.ndarray]) -> str | None:
             continue
         steps = np.diff(numbers[name][np.isfinite(numbers[name])])
         rises = steps.any() and np.mean(steps >= 0) > 0.95
-        counter = _counts_up(numbers[name]) and column_unit(table, name).casefold() not in SECONDS
+        counter = _counts_up(numbers[name]) and _unit(table, name).casefold() not in SECONDS
         if rises and not counter and (named or (at < 2 and np.mean(steps > 0) > 0.95)):
             found.append((not named, at, name))
     return min(found)[2] if found else None
 
 
 def column_seconds(table: Table, clock: str, numbers: np.ndarray | None) -> np.ndarray:
-    if numbers is not None and (factor := SECONDS.get(column_unit(table, clock).casefold())):
+    if numbers is not None and (factor := SECONDS.get(_unit(table, clock).casefold())):
         return numbers * factor
     try:
-        # Only differences matter, so the order of day and month does not.
-        return parse_times(table.cells[clock], table.decimal, day_first=True).to_numpy()
+        # Only differences matter. Past midnight, the wrong order of day and month would add a month to them.
+        orders = (True,) if numbers is not None else (True, False)
+        readings = (parse_times(table.cells[clock], table.decimal, day_first=order).to_numpy() for order in orders)
+        return min(readings, key=lambda seconds: np.nansum(np.abs(np.diff(seconds))))
     except InputError as error:
         raise InputError(f"{str(error).rpartition(';')[0]}; correct the value or give --rate.") from error
 
 
-def column_unit(table: Table, name: str) -> str:
+def _unit(table: Table, name: str) -> str:
     written = UNIT.search(name)
     return table.units.get(name) or (written[1] or written[2] if written else "")

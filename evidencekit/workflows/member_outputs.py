@@ -6,9 +6,11 @@ import polars as pl
 
 from evidencekit.classifiers import stored
 from evidencekit.classifiers.framework import require_tensorflow
+from evidencekit.classifiers.pmu.images import SUFFIXES
 from evidencekit.ensembles import Outputs
 from evidencekit.errors import InputError
 from evidencekit.progress import log
+from evidencekit.readers import find_files
 from evidencekit.runs import AUDIT, DETECTORS, PMU, PMU_MODELS, RunFolder
 from evidencekit.saving import replacing
 from evidencekit.tables.casting import load_rows
@@ -25,8 +27,9 @@ def outputs(run: PathLike, data: Paths, out: PathLike | None = None, *, overwrit
         raise InputError(f"{run} holds no classifiers; give a folder from `evidencekit robustness` or `pmu train`.")
     if out is not None and (Path(out).suffix.lower() != ".csv" or (Path(out).exists() and not overwrite)):
         raise InputError(f"{out} is not a new CSV file; give --out another name, or add --overwrite to replace it.")
-    if out is not None and Path(out).resolve() in map(Path.resolve, as_paths(data)):
-        raise InputError(f"{out} is one of the files to read; give --out another name.")
+    read = [] if out is None else find_files(as_paths(data), SUFFIXES if PMU in stages else ())
+    if out is not None and Path(out).resolve() in map(Path.resolve, read):
+        raise InputError(f"{out} is one of the files to read; give --out a name outside them.")
     frame = _of_rows(Path(run), data) if AUDIT in stages else _of_events(Path(run), data)
     if out is not None:
         with replacing(Path(out)) as scratch:
@@ -56,4 +59,4 @@ def _of_events(run: Path, data: Paths) -> pl.DataFrame:
     classifier, _, pictures, seen = seen_by(run, data)
     about, members = _origins([picture.source for picture in pictures]), tuple(classifier.members)
     made = Outputs(members, classifier.classes, classifier.probabilities(seen), seen.measurements, about)
-    return made.marked(stored.identity(PMU, members, run / PMU_MODELS), all(picture.simulated for picture in pictures))
+    return made.marked(stored.identity(PMU, members, run / PMU_MODELS), any(picture.simulated for picture in pictures))

@@ -88,7 +88,7 @@ def pmu_train(
     folder, paths = RunFolder(Path(out)), as_paths(data)
     if paths and events:
         raise InputError("--events is for simulated events; give it or a folder, not both.")
-    classes = on_disk.files_by_class(paths, folder.path)
+    classes = on_disk.files_by_class(paths)
     require_tensorflow()
 
     def make(scratch: Path) -> None:
@@ -105,7 +105,9 @@ def pmu_train(
         y = np.array([list(counts).index(name) for name, _ in labelled])
         study = Study(np.array([picture.image for _, picture in labelled]), y, tuple(counts), epsilon, effort, seed)
         scores, outputs = study.cross_validate(folds)
-        simulated = any(picture.simulated for _, picture in labelled)
+        made_up = sum(picture.simulated for _, picture in labelled)
+        notes += [f"{made_up:,} of the events are simulated, and the rest are not."] * (0 < made_up < len(y))
+        simulated = made_up > 0
         found = Scenarios(counts, simulated, folds, epsilon, scores, study.attacker_accuracy(), notes)
         log.info("Training on every event")
         classifier = study.fit(np.arange(len(y)), (seed + folds + 1) % 2**31)[0]
@@ -132,7 +134,11 @@ def _distinct(read: list[tuple[str, Picture]]) -> tuple[list[tuple[str, Picture]
         if (other := first.setdefault(picture.image.tobytes(), (name, picture)))[0] != name:
             raise InputError(f"{picture.source} is the same event as {other[1].source}; keep it in one class.")
     notes = [f"Copies of other events are left out ({len(read) - len(first)})."] * (len(first) < len(read))
-    repairs = Counter(note for _, picture in read for note in (*picture.notes, *lacks(picture.image)))
+    repairs = Counter(
+        note
+        for _, picture in read
+        for note in (*lacks(picture.image), *["nothing moves"] * picture.quiet, *picture.notes)
+    )
     return list(first.values()), notes + [f"In {counted(n, 'event')}: {note}" for note, n in repairs.most_common(10)]
 
 
@@ -154,7 +160,7 @@ def seen_by(run: PathLike, data: Paths) -> tuple[EventClassifier, Scenarios, lis
     if PMU not in folder.stages():
         raise InputError(f"{run} holds no classifier of events; make one with `evidencekit pmu train`.")
     found = folder.read(_FIGURES, Scenarios)
-    pictures = on_disk.read_pictures(on_disk.find_event_files(as_paths(data), folder.path))
+    pictures = on_disk.read_pictures(on_disk.find_event_files(as_paths(data)))
     require_tensorflow()
     from evidencekit.classifiers.pmu.classifier import EventClassifier, Seen
 

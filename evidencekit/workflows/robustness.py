@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,9 +30,9 @@ from evidencekit.workflows.building import check_enough, file_identity, files_ou
 
 if TYPE_CHECKING:
     from evidencekit.classifiers.tabular.audit import OwnRows
-    from evidencekit.classifiers.tabular.space import Space
+    from evidencekit.classifiers.tabular.threat import Threat
 
-_MOST_TRAINED, _MOST_CHECKED = 20_000, 2000
+_MOST_TRAINED, _MOST_CHECKED, _FEW_TESTED = 20_000, 2000, 200
 _FIGURES = "robustness.json"
 
 
@@ -119,7 +119,7 @@ def _model_identity(model: Any) -> str | None:
     if model is None or isinstance(model, str | os.PathLike):
         return None if model is None else file_hash(Path(model))
     try:
-        return joblib.hash(model.get_weights() if hasattr(model, "get_weights") else model)
+        return joblib.hash((model.get_weights(), model.to_json()) if hasattr(model, "get_weights") else model)
     except Exception:  # What does not pickle cannot be told from another model, so it never counts as the same.
         return os.urandom(8).hex()
 
@@ -150,8 +150,8 @@ def _audit(prepared: Prepared, files: list[Path], model: Any, options: _Options,
     train, held, test = (
         space.samples(part, labels.coded(rows.about["label"][at])) for part, at in zip(cells, index, strict=True)
     )
-    attacked = own.own.space if own else space
-    movable = _movable(attacked, options.switches)
+    attacked = replace(threat, space=own.own.space) if own else threat
+    movable = _movable(attacked)
     setting = Setting(
         dict(zip(SPLITS, map(len, index), strict=True)),
         prepared.split.method,
@@ -159,12 +159,12 @@ def _audit(prepared: Prepared, files: list[Path], model: Any, options: _Options,
         labels.answers,
         options.epsilon,
         options.switches,
-        Threat(attacked, options.epsilon, options.switches).sparse,
+        attacked.sparse,
         movable,
-        [name for name in attacked.names if name not in movable],
+        [name for name in attacked.space.names if name not in movable],
         options.trials,
         options.poison,
-        _notes(prepared, attacked, own is not None),
+        _notes(prepared, attacked, len(test.y), own),
     )
     trainer = Trainer(train, held, len(labels.answers), options.steps, options.seed)
     auditor = Auditor(setting, threat, trainer, test, own)
@@ -194,29 +194,36 @@ def _own_rows(
     from evidencekit.classifiers.tabular.space import fit_space
 
     model, tables, rows = own.load_own(model), read_all(files, prepared.spec), prepared.rows
-    values = options.model_classes or own.output_values(model, tables, prepared.spec)
-    spec, outputs = own.with_classes(prepared.spec, values)
+    named = options.model_classes or own.named_outputs(model, prepared.spec)
+    spec, outputs = own.with_classes(prepared.spec, values := named or own.sorted_labels(tables, prepared.spec))
     labels = Labels.of(spec, [*rows.labels[0], *outputs], options.classes)
     names = options.model_columns or own.input_names(model, tables[0], spec, list(rows.values))
     cells, columns = own.input_cells(tables, names, spec)
     train, test = cells[index[TRAIN]], cells[index[TEST]]
     found = own.Own(model, fit_space(train, columns), labels.coded(pl.Series(outputs)))
-    found = found.checked(train, labels.coded(rows.about["label"][index[TRAIN]]), len(labels.answers))
-    return labels, OwnRows(found, train, test)
+    found = found.checked(train, labels.coded(rows.about["label"][index[TRAIN]]), len(labels.answers), not named)
+    return labels, OwnRows(found, train, test, [] if named else values)
 
 
-def _movable(space: Space, switches: int) -> list[str]:
-    names = [number.name for number in space.numbers if not number.fixed]
-    names += [category.name for category in space.categories if switches and not category.fixed]
-    if not names:
-        raise InputError("The attacker can change no column; let categories change with --switches, or fix fewer.")
-    return names
+def _movable(threat: Threat) -> list[str]:
+    if movable := threat.movable:
+        return movable
+    steps = threat.too_coarse.values()
+    fix = f"give an --epsilon over {min(steps):.2g}, which moves a whole number by 1" if steps else "fix fewer"
+    raise InputError(f"The attacker can change no column; let categories change with --switches, or {fix}.")
 
 
-def _notes(prepared: Prepared, attacked: Space, has_own: bool) -> list[str]:
-    notes = [f"{leak.name} is left out of the networks: {leak.reason}" for leak in prepared.leaks]
-    if has_own and (leaking := [leak.name for leak in prepared.leaks if leak.name in attacked.names]):
+def _notes(prepared: Prepared, attacked: Threat, tested: int, own: OwnRows | None) -> list[str]:
+    notes = [f"There are only {tested} test rows, so small differences mean nothing."] * (tested < _FEW_TESTED)
+    if coarse := list(attacked.too_coarse):
+        notes.append(
+            f"These whole numbers stay as they are, since a step of 1 is past the budget: {', '.join(coarse)}."
+        )
+    if own and own.assumed:
+        notes.append(f"Your model's outputs are taken to be {', '.join(own.assumed)}; --model-class changes that.")
+    if own and (leaking := [leak.name for leak in prepared.leaks if leak.name in attacked.space.names]):
         notes.append(f"Your model reads {', '.join(leaking)}, so its accuracy here may not carry over to new data.")
-    if has_own and "test files" not in prepared.split.method:
+    if own and "test files" not in prepared.split.method:
         notes.append("If your model was trained on these test rows, it looks better than it is; give --test new ones.")
+    notes += [f"{leak.name} is left out of the networks: {leak.reason}." for leak in prepared.leaks]
     return [*notes, *prepared.notes, *(f"Repaired: {repair} ({n:,})." for repair, n in prepared.repairs.items())]
