@@ -93,7 +93,7 @@ def _onset(series: list[np.ndarray]) -> int:
         rise = int(np.argmax(bends >= 0.7 * bends.max()))
         return rise + int(bends[rise : rise + RATE].argmax())
     peak = int(steps.argmax())
-    first = max(0, peak - ROWS + BEFORE)
+    first = max(0, peak - 2 * ROWS)  # A machine may fall out of step seconds after a fault.
     rise = first + int(np.argmax(steps[first:] >= min(steps[peak], max(_CLEAR, 0.2 * steps[peak]))))
     return rise + int(steps[rise : rise + _WINDOW].argmax())
 

@@ -8,7 +8,8 @@ from keras import layers
 from .. import attacks
 from ..recipes import Phase
 from ..training import train
-from .features import as_floats
+from .features import STRIPS, as_floats
+from .images import PMUS, ROWS
 
 ATTACKS = ("FGSM", "BIM")
 _LSTM_STEPS, _SUBSTITUTE_STEPS, _BATCH = 800, 300, 32
@@ -39,12 +40,17 @@ def fit_lstm(x: np.ndarray, y: np.ndarray, classes: int, effort: float, seed: in
 
 
 def fit_substitute(images: np.ndarray, y: np.ndarray, classes: int, effort: float, seed: int) -> keras.Model:
-    """Two of SqueezeNet's fire modules. The pipeline has no gradient, so attacks are made on this."""
+    """Two of SqueezeNet's fire modules. The pipeline has no gradient, so attacks are made on this.
+
+    It sees only the mean of each strip and half. A network on single pixels is easier to fool, but by fine patterns
+    that the pipeline averages away, so its attacks do not transfer.
+    """
     keras.utils.set_random_seed(seed)
     image = keras.Input(images.shape[1:])
-    x = layers.Conv2D(16, (5, 2), (5, 2), activation="relu")(layers.Rescaling(4, -2)(image))
+    means = layers.AveragePooling2D((ROWS // STRIPS, PMUS))(layers.Rescaling(4, -2)(image))
+    x = layers.Conv2D(16, 1, activation="relu")(means)
     for _ in range(2):
-        x = layers.Conv2D(8, 1, activation="relu")(layers.MaxPooling2D((2, 1))(x))
+        x = layers.Conv2D(8, 1, activation="relu")(x)
         x = layers.Concatenate()([layers.Conv2D(12, size, padding="same", activation="relu")(x) for size in (1, 3)])
     model = keras.Model(image, layers.Dense(classes)(layers.Flatten()(x)))
     chance = 1 / np.bincount(y)[y]

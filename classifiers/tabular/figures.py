@@ -128,8 +128,11 @@ class TableAudit:
             if clean[PLAIN].accuracy.mean - one.accuracy.mean <= TOLERATED
             and clean[PLAIN].macro_f1.mean - one.macro_f1.mean <= 2 * TOLERATED
         ]
-        best = max(cheap, key=lambda name: self.detectors[name].worst_accuracy.mean)
-        return None if best == PLAIN else best
+        return self._strongest(cheap)
+
+    def _strongest(self, names: list[str]) -> str | None:
+        found = max(names, key=lambda name: self.detectors[name].worst_accuracy.mean)
+        return None if found == PLAIN else found
 
     @property
     def verdict(self) -> str:
@@ -143,11 +146,15 @@ class TableAudit:
         )
         if (before := own.under[CLEAN].detection_rate) and (after := own.under["PGD"].detection_rate):
             first += f" It raises an alarm on {before.mean:.1%} of attack rows, and under PGD on {after.mean:.1%}."
-        if self.best is None:
-            return f"{first} No defence that was tried helps the dense network at a small cost on clean rows."
-        best = self.detectors[self.best]
+        name = self.best or self._strongest([name for name in self.detectors if name != OWN])
+        if name is None:
+            return f"{first} No defence that was tried helps the dense network."
+        best, opening = (
+            self.detectors[name],
+            "The best defence is" if self.best else "No defence is cheap. The strongest is",
+        )
         return (
-            f"{first} The best defence is {self.best!r}: it takes the dense network's worst case from "
+            f"{first} {opening} {name!r}: it takes the dense network's worst case from "
             f"{plain.worst_accuracy.mean:.1%} to {best.worst_accuracy.mean:.1%}, and its clean accuracy from "
             f"{plain.under[CLEAN].accuracy.mean:.1%} to {best.under[CLEAN].accuracy.mean:.1%}."
         )

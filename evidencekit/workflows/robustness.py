@@ -225,5 +225,7 @@ def _notes(prepared: Prepared, attacked: Threat, tested: int, own: OwnRows | Non
         notes.append(f"Your model reads {', '.join(leaking)}, so its accuracy here may not carry over to new data.")
     if own and "test files" not in prepared.split.method:
         notes.append("If your model was trained on these test rows, it looks better than it is; give --test new ones.")
-    notes += [f"{leak.name} is left out of the networks: {leak.reason}." for leak in prepared.leaks]
+    for reason in dict.fromkeys(leak.reason for leak in prepared.leaks):
+        names = ", ".join(leak.name for leak in prepared.leaks if leak.reason == reason)
+        notes.append(f"Left out of the networks ({reason}): {names}.")
     return [*notes, *prepared.notes, *(f"Repaired: {repair} ({n:,})." for repair, n in prepared.repairs.items())]
