@@ -1,7 +1,8 @@
 """Run folders that a release stored still open whole.
 
 format-1.zip holds a run with labels and one without, their tiny base model, and their verdicts on new.csv.
-Commit 7ac47e6 made them. format-1-reasoner.zip holds the same for a reasoner over an ensemble.
+Commit 7ac47e6 made them. format-1-reasoner.zip holds the same for a reasoner over an ensemble, and
+format-1-classifiers.zip for a robustness audit and a PMU run.
 """
 
 import json
@@ -50,3 +51,14 @@ def test_a_reasoner_of_format_1(tmp_path, monkeypatch):
     assert found == json.loads(Path("verdicts.json").read_text())
     assert evidencekit.evaluate(reasoner).accuracy > 0.9
     assert evidencekit.explain(reasoner, "new.csv", top=1, report="page.html")[0].verdict.perturbation == "PGD"
+
+
+def test_an_audit_and_a_pmu_run_of_format_1(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name("format-1-classifiers.zip"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    stored = json.loads(Path("verdicts.json").read_text())
+    said = evidencekit.outputs("audit", "new.csv")["squeezing:tamper"]
+    assert said.to_list() == pytest.approx(stored["audit"], abs=1e-3)
+    settings = {"trials": 1, "poison": 0, "steps": 150, "defences": "squeezing", "epsilon": 0.3}
+    assert evidencekit.robustness("table.csv", "audit", label="label", **settings).exploited[0].column == "load"
+    assert [verdict.label for verdict in evidencekit.pmu_classify("pmu", "events")] == stored["pmu"]
