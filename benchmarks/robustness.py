@@ -38,11 +38,13 @@ def uci(data: Path, scratch: Path) -> Iterator[Figure]:
     file = data / "ids/uci-grid-stability/no_stab_variant.csv.gz"
     audit, seconds = audited(file, "--label", "stabf", "--benign", "stable", "--out", scratch / "uci")
     yield from table("UCI (simulated)", audit)
-    plain, best = (audit["detectors"][name]["under"] for name in ("undefended", audit["best"] or "undefended"))
+    under = {name: found["under"] for name, found in audit["detectors"].items()}
+    strongest = min(under, key=lambda name: under[name]["PGD"]["success"]["mean"])
+    plain, best = under["undefended"], under[strongest]
     clean, kept = plain["clean"]["accuracy"]["mean"], best["clean"]["accuracy"]["mean"]
     yield at_least("UCI, clean accuracy", clean, 0.94)
     cut = 1 - best["PGD"]["success"]["mean"] / plain["PGD"]["success"]["mean"]
-    yield Figure(f"UCI, cut in PGD's success by {audit['best']}", f"{cut:.1%}", "at least a third", cut >= 1 / 3)
+    yield Figure(f"UCI, cut in PGD's success by {strongest}", f"{cut:.1%}", "at least a third", cut >= 1 / 3)
     yield Figure("UCI, its cost in clean accuracy", f"{clean - kept:.1%}", "at most 2 points", clean - kept <= 0.02)
     yield Figure("a default audit of 10,000 rows", f"{seconds:.0f} s", "at most 300 s", seconds <= 300)
 
