@@ -1,6 +1,6 @@
 """Training any Keras classifier, plainly or on its own adversarial examples, so that it can be killed and resumed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import keras
@@ -29,35 +29,12 @@ def train(
     phase: Phase,
     seed: int,
     checkpoint: Path | None = None,
+    held_loss: Callable[[], float] | None = None,
 ) -> None:
-    """Each epoch is saved to `checkpoint`, and taken up from there."""
-    for _ in epochs(model, x, y, scale, phase, seed, checkpoint):
-        pass
+    """A budget is the phase's times `scale`, which is by sample, or by sample and feature.
 
-
-def train_until_stale(
-    model: keras.Model, x: np.ndarray, y: np.ndarray, phase: Phase, seed: int, held_loss: Callable[[], float]
-) -> None:
-    """Plain training that keeps the epoch of least `held_loss`, and stops a third of the epochs after it."""
-    least, best, kept = np.inf, 0, model.get_weights()
-    for epoch in epochs(model, x, y, np.zeros(len(x)), phase, seed):
-        if (loss := held_loss()) < least:
-            least, best, kept = loss, epoch, model.get_weights()
-        elif epoch - best > phase.epochs / 3:
-            break
-    model.set_weights(kept)
-
-
-def epochs(
-    model: keras.Model,
-    x: np.ndarray,
-    y: np.ndarray,
-    scale: np.ndarray,
-    phase: Phase,
-    seed: int,
-    checkpoint: Path | None = None,
-) -> Iterator[int]:
-    """Yields after each. A budget is the phase's times `scale`, which is by sample, or by sample and feature.
+    Each epoch is saved to `checkpoint`, and taken up from there. With `held_loss`, the epoch where that is least is
+    kept, and training stops a third of the epochs after it.
 
     Against a few fresh attack steps, a model learns to bend its gradient away and falls to a longer attack all the
     same. So each sample's attack goes on from where its last epoch left it, and is many steps deep at the cost of five.
@@ -76,6 +53,7 @@ def epochs(
             variables[name].assign(value.reshape(variables[name].shape))
     step = _compiled_step(model, optimizer, phase.clean_weight)
     budgets = (phase.epsilon * scale).reshape(*scale.shape, *[1] * (x.ndim - scale.ndim)).astype(np.float32)
+    least, best, kept = np.inf, 0, model.get_weights()
     for epoch in range(int(optimizer.iterations) // steps, phase.epochs):
         rng, losses = np.random.default_rng([seed, epoch]), []
         orders = (rng.permutation(len(x))[: steps * batch].reshape(steps, batch) for _ in range(2))
@@ -93,7 +71,12 @@ def epochs(
             with replacing(checkpoint) as scratch:
                 save_file(state | {"shifts": shifts}, scratch)
             log.info("%s: epoch %d of %d, loss %.3f", model.name, epoch + 1, phase.epochs, np.mean(losses))
-        yield epoch
+        if held_loss and (held := held_loss()) < least:
+            least, best, kept = held, epoch, model.get_weights()
+        elif held_loss and epoch - best > phase.epochs / 3:
+            break
+    if held_loss:
+        model.set_weights(kept)
 
 
 def _compiled_step(model: keras.Model, optimizer: keras.Optimizer, clean_weight: float) -> Callable[..., tuple]:

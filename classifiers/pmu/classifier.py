@@ -1,7 +1,6 @@
 """A trained pipeline: its folder, its probabilities and its verdicts."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import keras
@@ -63,12 +62,8 @@ class EventClassifier:
 
     def unfamiliar(self, seen: Seen) -> np.ndarray:
         """Whether each is farther from the training events than 99% of those are from the rest."""
-        farthest = np.quantile(self._neighbours.kneighbors()[0], 0.99)
-        return self._neighbours.kneighbors(seen.plain)[0][:, 0] > farthest
-
-    @cached_property
-    def _neighbours(self) -> NearestNeighbors:
-        return NearestNeighbors(n_neighbors=1).fit(self.known)
+        neighbours = NearestNeighbors(n_neighbors=1).fit(self.known)
+        return neighbours.kneighbors(seen.plain)[0][:, 0] > np.quantile(neighbours.kneighbors()[0], 0.99)
 
     def save(self, folder: Path) -> None:
         stored.save_models(self.members | {_DENOISER: self.denoiser}, folder)

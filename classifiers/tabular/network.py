@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 from .. import defences
 from ..recipes import Phase
 from ..robustness import Samples, logits
-from ..training import train, train_until_stale
+from ..training import train
 from .threat import Threat
 
 _UNITS = (256, 128, 64)
@@ -43,7 +43,9 @@ class Trainer:
             logs = log_softmax(model(self.held.x).numpy(), axis=1)
             return -logs[np.arange(len(logs)), self.held.y].mean()
 
-        train_until_stale(model, self.rows.x, self.rows.y, self._phase(), self.seed, held_loss)
+        train(
+            model, self.rows.x, self.rows.y, np.zeros(len(self.rows.y)), self._phase(), self.seed, held_loss=held_loss
+        )
         return model
 
     def defended(self, defence: str, plain: keras.Model, threat: Threat) -> keras.Model:

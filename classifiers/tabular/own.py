@@ -182,7 +182,7 @@ class Own:
             given = keras.Input(x.shape[1:])
             fronted = _Fronted(self.model, self.space, self.outputs, classes, bool(as_odds))
             checked = replace(self, model=keras.Model(given, fronted(given)))
-        said = np.argmax(checked.model(x), axis=1) if is_keras else self.answers(cells)
+        said = np.argmax(checked.model(x), axis=1) if is_keras else self.outputs[scores.argmax(axis=1)]
         if len(set(said)) == 1:
             raise InputError(
                 "The model gives every training row the same answer; it gets the table's cells as they are, "

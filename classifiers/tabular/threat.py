@@ -1,5 +1,6 @@
 """The attacks on a table's rows, within what the attacker can reach."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import keras
@@ -40,7 +41,8 @@ class Threat:
     def movable(self) -> list[str]:
         names = [number.name for number in self.space.numbers if not number.fixed]
         names += [category.name for category in self.space.categories if self.switches and not category.fixed]
-        return [name for name in names if name not in self.too_coarse]
+        coarse = self.too_coarse
+        return [name for name in names if name not in coarse]
 
     def reach(self, samples: Samples) -> attacks.Domain:
         return self.space.domain(samples).around(samples.x, self.epsilon)
@@ -86,7 +88,7 @@ class Threat:
         whole = replace(samples, scale=np.ones(len(held)))
         return survivors(model, whole, held, self.epsilon, 1, seed, self.reach(samples))
 
-    def corner(self, samples: Samples, rng: np.random.Generator) -> np.ndarray:
-        """A random extreme of what each row can reach. No hidden gradient can blunt this."""
+    def corners(self, samples: Samples, rng: np.random.Generator, count: int) -> Iterator[np.ndarray]:
+        """Random extremes of what each row can reach. No hidden gradient can blunt these."""
         reach = self.reach(samples)
-        return np.where(rng.random(samples.x.shape) < 0.5, reach.low, reach.high)
+        return (np.where(rng.random(samples.x.shape) < 0.5, reach.low, reach.high) for _ in range(count))

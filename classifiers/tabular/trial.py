@@ -54,7 +54,7 @@ def assault(target: Target, transferred: Sequence[np.ndarray], seed: int) -> Ass
         seconds[name] = time.perf_counter() - began
     answers, rng = {name: target.answers(x) for name, x in inputs.items()}, np.random.default_rng(seed)
     held = np.all([said == y for name, said in answers.items() if name != "JSMA"], axis=0)
-    for x in (*transferred, *(threat.corner(start, rng) for _ in range(_CORNERS))):
+    for x in (*transferred, *threat.corners(start, rng, _CORNERS)):
         held &= target.answers(x) == y
     return Assault(inputs, answers, seconds, held if target.replay else threat.survivors(model, start, held, seed))
 
@@ -72,7 +72,7 @@ def substitute(own: Own, cells: pl.DataFrame, threat: Threat, trainer: Trainer) 
     """It learns the detector's answers, on training rows and on points around them. It never sees a label."""
     rng, rows = np.random.default_rng(trainer.seed), own.space.samples(cells, np.zeros(len(cells), np.int32))
     wider = replace(threat, epsilon=_QUERY_SPREAD * threat.epsilon)
-    asked = [rows.x, *(wider.corner(rows, rng) for _ in range(_QUERIED_COPIES))]
+    asked = [rows.x, *wider.corners(rows, rng, _QUERIED_COPIES)]
     said = np.concatenate([own.answers(own.space.cells(cells, x)) for x in asked]).astype(np.int32)
     taught = Samples(np.concatenate(asked), said, np.zeros(len(said)))
     checking = np.tile(np.arange(len(cells)) % 10 == 0, len(asked))

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from evidencekit.errors import InputError
+from evidencekit.progress import log
 from evidencekit.readers import Columns, Store, Table, is_missing, parse_numbers
 from evidencekit.readers.columns import ahead
 from evidencekit.tables.cells import as_names, column_cells, find_column, row_times
@@ -30,6 +31,11 @@ def load_rows(tables: Sequence[Table], spec: Spec, *, labelled: bool) -> tuple[R
         places.append(Columns({name: store.keep(column) for name, column in _places(table, spec)}))
         abouts.append(_about(table, spec, places[-1], labelled, repairs))
     return Rows(pl.concat(abouts, rechunk=True), Columns.joined(values), Columns.joined(places)), +repairs
+
+
+def log_repairs(repairs: Counter[str]) -> None:
+    if repairs:
+        log.info("Repairs: %s.", "; ".join(f"{repair} {count:,}" for repair, count in repairs.items()))
 
 
 def needed_columns(spec: Spec) -> list[str]:

@@ -9,11 +9,10 @@ from evidencekit.classifiers.framework import require_tensorflow
 from evidencekit.classifiers.pmu.images import SUFFIXES
 from evidencekit.ensembles import Outputs
 from evidencekit.errors import InputError
-from evidencekit.progress import log
 from evidencekit.readers import find_files
 from evidencekit.runs import AUDIT, DETECTORS, PMU, PMU_MODELS, RunFolder
 from evidencekit.saving import replacing
-from evidencekit.tables.casting import load_rows
+from evidencekit.tables.casting import load_rows, log_repairs
 from evidencekit.tables.cells import read_all
 from evidencekit.tables.spec import Spec
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths
@@ -49,8 +48,7 @@ def _of_rows(run: Path, data: Paths) -> pl.DataFrame:
     ensemble = TableEnsemble.load(run / DETECTORS)
     spec = Spec.model_validate(ensemble.contents.spec)
     rows, repairs = load_rows(read_all(as_paths(data), spec), spec, labelled=False)
-    if repairs:
-        log.info("Repairs: %s.", "; ".join(f"{repair} {count:,}" for repair, count in repairs.items()))
+    log_repairs(repairs)
     made = ensemble.outputs(pl.DataFrame(dict(rows.values)), _origins(rows.ids().to_list()))
     return made.marked(stored.identity(AUDIT, made.members, run / DETECTORS), spec.simulated)
 

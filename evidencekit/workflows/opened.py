@@ -7,10 +7,9 @@ import numpy as np
 
 from evidencekit.cases import Verdict
 from evidencekit.llm.calibration import check_budget
-from evidencekit.progress import log
 from evidencekit.readers import Table
 from evidencekit.runs import RunFolder
-from evidencekit.tables.casting import load_rows
+from evidencekit.tables.casting import load_rows, log_repairs
 from evidencekit.tables.cells import read_all
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.spec import Spec
@@ -27,8 +26,7 @@ class Opened(ABC):
     def encode(self, tables: Sequence[Table], labels: Spec | None = None) -> Encoded:
         """With `labels`, a spec like the run's own, rows get their classes by it."""
         rows, repairs = load_rows(tables, labels or self.spec, labelled=labels is not None)
-        if repairs:
-            log.info("Repairs: %s.", "; ".join(f"{repair} {count:,}" for repair, count in repairs.items()))
+        log_repairs(repairs)
         return self.encoder.encode(rows)
 
     def budget(self, false_alarm_rate: float | None) -> float | None:
