@@ -9,13 +9,13 @@ import numpy as np
 from evidencekit.errors import InputError
 from evidencekit.readers import Table, find_files
 from evidencekit.tables.casting import load_rows
-from evidencekit.tables.cells import read_all
 from evidencekit.tables.infer import Inferred, infer_counters, infer_spec
 from evidencekit.tables.labels import add_spellings, repeated_classes
-from evidencekit.tables.leaks import Leak, find_leaks, find_padding
+from evidencekit.tables.leaks import FREE_TEXT, Leak, find_leaks, find_padding
+from evidencekit.tables.reading import read_all, read_first
 from evidencekit.tables.roles import Role
 from evidencekit.tables.rows import Rows
-from evidencekit.tables.spec import Spec, matches
+from evidencekit.tables.spec import Column, Spec, matches
 from evidencekit.tables.splits import TRAIN, Split, split_rows
 
 
@@ -31,10 +31,14 @@ class Prepared:
     notes: list[str]
 
 
-def prepare(data: Sequence[Path], test: Sequence[Path], given: Spec, benign: Sequence[str], seed: int) -> Prepared:
+def prepare(
+    data: Sequence[Path], test: Sequence[Path], given: Spec, benign: Sequence[str], seed: int, messages: bool = False
+) -> Prepared:
+    """With `messages`, free text stays in, for a model that can read it."""
     if test and (both := {file.resolve() for file in find_files(data)} & {file.resolve() for file in find_files(test)}):
         raise InputError(f"{min(both)} is in both the data and --test; give it as only one of them.")
-    tables, tests = read_all(data, given), read_all(test, given) if test else []
+    tables, given, joins = read_first(data, given)
+    tests = read_all(test, given.but(columns=dict.fromkeys(tables[0].cells, Column()))) if test else []
     inferred = infer_spec(tables, tests, given, benign)
     if inferred.spec.classes.keys() != given.classes.keys():
         inferred = _merged(inferred)
@@ -46,11 +50,13 @@ def prepare(data: Sequence[Path], test: Sequence[Path], given: Spec, benign: Seq
 
     spec = infer_counters(rows, train, inferred.spec, given)
     leaks, decisive = find_leaks(_without_ignored(rows, spec), train, spec, inferred.roles)
+    leaks = [leak for leak in leaks if not (messages and leak.reason == FREE_TEXT)]
     spec = spec.but(ignore=list(dict.fromkeys([*spec.ignore, *(leak.name for leak in leaks)])))
     leaks += find_padding([*tables, *tests], rows, train, spec)
     if unlabelled := rows.about["label"].null_count():
         repairs["rows without a label, kept only as history"] = unlabelled
     notes = [
+        *joins,
         *inferred.notes,
         *split.notes,
         *decisive,

@@ -8,8 +8,8 @@ from polars.testing import assert_frame_equal
 from evidencekit.errors import InputError
 from evidencekit.qa_builders.prepare import prepare
 from evidencekit.tables.casting import load_rows
-from evidencekit.tables.cells import read_all
 from evidencekit.tables.labels import guess_classes
+from evidencekit.tables.reading import read_all
 from evidencekit.tables.roles import role_of
 from evidencekit.tables.spec import Label, Spec, load_spec
 

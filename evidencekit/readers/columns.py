@@ -98,6 +98,9 @@ class Columns(Mapping[str, pl.Series]):
         """The columns that are the values of `names`, under its keys."""
         return Columns({new: self._pieces[old] for new, old in names.items()})
 
+    def beside(self, other: Columns) -> Columns:
+        return Columns({**self._pieces, **other._pieces})
+
     def only(self, names: Iterable[str]) -> Columns:
         return self.named({name: name for name in names})
 

@@ -11,18 +11,21 @@ from itertools import chain
 from pathlib import Path, PurePath
 from typing import IO, cast
 
-from evidencekit.errors import InputError
+from evidencekit.errors import InputError, NoRows
 
 from . import limits
+from .alerts import is_alerts, read_alerts
 from .columns import Store, ahead
 from .delimited import Dialect
 from .grid import Grid
 from .table import Table, build_table
 from .text import decode, utf16_mark, whole_lines
+from .traces import is_trace, read_trace
 from .typed import is_json, read_json, read_parquet, read_workbook
 
 TABLE_NAME = re.compile(r"\.(csv|tsv|tab|txt|dat|log|parquet|pq|jsonl|ndjson|json|xlsx|xlsm|zip)(\.gz)?$", re.I)
-PROSE_NAME = re.compile(r"(read_?me|licen[cs]e|description|changelog|\bnotes).*\.txt$", re.I)
+LOG_NAME = re.compile(r"(^[^.]*(snort|alert|trace)[^.]*|\.(alert|fast|full|strace|trace))(\.gz)?$", re.I)
+PROSE_NAME = re.compile(r"(read_?me|licen[cs]e|description|changelog|\bnotes|syscall.list).*\.txt$", re.I)
 # Formats that users do bring, by their first bytes, so that the refusal can say what the file is.
 UNREAD = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook; save it as XLSX without a password",
@@ -30,7 +33,7 @@ UNREAD = {
     b"\x0a\x0d\x0d\x0a": "a packet capture; export its packets or flows as CSV",
 }
 MAX_NESTING = 3
-BLOCK_BYTES = 2**24
+BLOCK_BYTES, _SMALL_BYTES = 2**24, 2**16
 GZIP, ZIP, PARQUET = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06"), b"PAR1"
 
 
@@ -69,15 +72,24 @@ def read_bytes(path: str | Path) -> bytes:
         return b"".join(_blocks(str(path), stream))
 
 
-def read_tables(path: str | Path, header: Sequence[str] | None = None, store: Store | None = None) -> list[Table]:
-    """The tables in one file. `header` names the columns of a file that has no header row."""
+def read_tables(
+    path: str | Path, header: Sequence[str] | None = None, store: Store | None = None, finished: bool = False
+) -> list[Table]:
+    """The tables in one file. `header` names the columns of a file that has no header row.
+
+    With `finished`, the file is text that is still being written, and a last line without its end is left out.
+    """
     source, store = str(path), store or Store()
     with opened(path) as stream:
         size = Path(path).stat().st_size
         limits.check_size(source, size, limits.MAX_STREAMED_BYTES)
-        seekable = stream if stream.seekable() else io.BytesIO(b"".join(_blocks(source, stream)))
-        tables = _tables(source, seekable, limits.streamed_limit(size))
-        return [build_table(ahead(grids), header, store) for grids in tables]
+        seekable = stream
+        if finished or not stream.seekable():
+            data = b"".join(_blocks(source, stream))
+            packed = data.startswith((GZIP, PARQUET, *ZIP))
+            seekable = io.BytesIO(data[: whole_lines(data, utf16_mark(data))] if finished and not packed else data)
+        tables = _tables(source, seekable, limits.streamed_limit(size), traces=header is None)
+        return [build_table(ahead(grids) if size > _SMALL_BYTES else grids, header, store) for grids in tables]
 
 
 def only_grid(source: str, data: bytes) -> Grid:
@@ -98,7 +110,7 @@ def bare_name(source: str) -> str:
 
 def _is_table(path: PurePath, also: Collection[str] = ()) -> bool:
     hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
-    wanted = bool(TABLE_NAME.search(path.name)) or path.suffix.lower() in also
+    wanted = bool(TABLE_NAME.search(path.name) or LOG_NAME.search(path.name)) or path.suffix.lower() in also
     return wanted and not hidden and not PROSE_NAME.search(path.name)
 
 
@@ -120,17 +132,22 @@ def _blocks(source: str, stream: IO[bytes], limit: int | None = None) -> Iterato
             yield block
 
 
-def _tables(source: str, stream: IO[bytes], limit: int | None, depth: int = 0) -> Iterator[Iterable[Grid]]:
-    """Each table as its grids in turn. Without a `limit` on its bytes, a file is read whole, into one grid."""
+def _tables(
+    source: str, stream: IO[bytes], limit: int | None, depth: int = 0, traces: bool = False
+) -> Iterator[Iterable[Grid]]:
+    """Each table as its grids in turn. Without a `limit` on its bytes, a file is read whole, into one grid.
+
+    With `traces`, a single line of whole numbers is a trace of system calls.
+    """
     with _unpacking(source):
         start = stream.read(2**12)
         stream.seek(0)
     if start.startswith((GZIP, *ZIP)) and depth == MAX_NESTING:
         raise InputError(f"{source} is packed more than {MAX_NESTING} times over; unpack it first.")
     if start.startswith(GZIP):
-        yield from _tables(source, cast(IO[bytes], gzip.GzipFile(fileobj=stream)), limit, depth + 1)
+        yield from _tables(source, cast(IO[bytes], gzip.GzipFile(fileobj=stream)), limit, depth + 1, traces)
     elif start.startswith(ZIP):
-        yield from _zipped(source, b"".join(_blocks(source, stream)), limit, depth + 1)
+        yield from _zipped(source, b"".join(_blocks(source, stream)), limit, depth + 1, traces)
     elif start.startswith(PARQUET) and b"\0" in start:
         # Parquet is read from its end, and seeking in a packed file unpacks it again.
         yield read_parquet(source, io.BytesIO(b"".join(_blocks(source, stream))) if depth else stream, bool(limit))
@@ -138,7 +155,7 @@ def _tables(source: str, stream: IO[bytes], limit: int | None, depth: int = 0) -
         raise InputError(f"{source} is {UNREAD[start[:4]]}.")
     else:
         blocks = _blocks(source, stream, limit)
-        yield _text_grids(source, _lines(source, blocks if limit else [b"".join(blocks)], utf16_mark(start)))
+        yield _text_grids(source, _lines(source, blocks if limit else [b"".join(blocks)], utf16_mark(start)), traces)
 
 
 def _lines(source: str, blocks: Iterable[bytes], mark: bytes) -> Iterator[str]:
@@ -155,16 +172,17 @@ def _lines(source: str, blocks: Iterable[bytes], mark: bytes) -> Iterator[str]:
     yield decode(source, rest, opening) if rest else ""
 
 
-def _text_grids(source: str, texts: Iterator[str]) -> Iterator[Grid]:
+def _text_grids(source: str, texts: Iterator[str], traces: bool) -> Iterator[Grid]:
     text = next((text for text in texts if text and not text.isspace()), None)
     if text is None:
-        raise InputError(f"{source} is empty; give a file with a header row and data.")
-    if is_json(text):
+        raise NoRows(f"{source} is empty; give a file with a header row and data.")
+    whole = ((is_json(text), read_json), (is_alerts(text), read_alerts), (traces and is_trace(text), read_trace))
+    if read := next((read for fits, read in whole if fits), None):
         parts = []
         for part in chain([text], texts):
             parts.append(part)
             limits.check_size(source, sum(map(len, parts)))
-        yield read_json(source, "".join(parts))
+        yield read(source, "".join(parts))
         return
     dialect, before = Dialect.of(text), 0
     for later in texts:
@@ -181,7 +199,7 @@ def _text_grids(source: str, texts: Iterator[str]) -> Iterator[Grid]:
     yield dialect.grid(source, text, before)
 
 
-def _zipped(source: str, data: bytes, limit: int | None, depth: int) -> Iterator[Iterable[Grid]]:
+def _zipped(source: str, data: bytes, limit: int | None, depth: int, traces: bool) -> Iterator[Iterable[Grid]]:
     with _unpacking(source):
         archive = zipfile.ZipFile(io.BytesIO(data))
     if "xl/workbook.xml" in archive.namelist():
@@ -197,4 +215,4 @@ def _zipped(source: str, data: bytes, limit: int | None, depth: int) -> Iterator
                 member = archive.open(name)
         except RuntimeError as error:
             raise InputError(f"{source} is encrypted or uses an unusual compression; unpack it first.") from error
-        yield from _tables(f"{source}/{name}" if len(members) > 1 else source, member, limit, depth)
+        yield from _tables(f"{source}/{name}" if len(members) > 1 else source, member, limit, depth, traces)

@@ -38,6 +38,18 @@ def parse_numbers(cells: pl.Series, decimal: str = ".") -> pl.Series:
     return numbers.fill_nan(None).alias(cells.name)
 
 
+def respelt(cells: pl.Series, decimal: str, wanted: str) -> pl.Series:
+    """The cells, with another decimal mark in those that are numbers.
+
+    >>> respelt(pl.Series(["1.234,5", "a,b", "7"]), ",", ".").to_list()
+    ['1234.5', 'a,b', '7']
+    """
+    if decimal == wanted:
+        return cells
+    numbers = parse_numbers(cells, decimal).cast(pl.String).str.replace(".", wanted, literal=True)
+    return numbers.zip_with(numbers.is_not_null() & cells.alias("cell").str.contains("[.,]"), cells)
+
+
 def find_decimal(
     source: str, cells: Mapping[str, pl.Series], commas: Collection[str], separator: str | None
 ) -> str | None:

@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from evidencekit.errors import InputError
+from evidencekit.errors import InputError, NoRows
 
 from .columns import Columns, Piece, Store
 from .grid import Grid, by_position, unstacked
@@ -133,7 +133,8 @@ class _Body:
 def build_table(grids: Iterable[Grid], header: Sequence[str] | None, store: Store | None = None) -> Table:
     table = read_rows(grids, header, store or Store())
     if not table.height:
-        raise InputError(f"{table.source} has a header and no data rows; export it again with its data.")
+        names = [name for name in table.head.names if name]
+        raise NoRows(f"{table.source} has a header and no data rows; export it again with its data.", names)
     return table
 
 
@@ -147,7 +148,7 @@ def read_rows(
         body.add(grid, last=following is None and not growing)
         source, separator = grid.source, grid.separator
     if (head := body.head) is None:
-        raise InputError(f"{source} is empty; give a file with a header row and data.")
+        raise NoRows(f"{source} is empty; give a file with a header row and data.")
     repairs, placed = body.repairs, Columns(body.cells)
     columns = _name_columns(None if growing else placed, head.names, repairs) if body.height else {}
     cells, padded = placed.named(columns), {name: at for name, at in columns.items() if body.padded[at]}

@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime
 
+import numpy as np
 import polars as pl
 
 from evidencekit.errors import InputError
@@ -35,6 +36,8 @@ RESPELLINGS = {
 EPOCH_UNITS = {1e17: 1e9, 1e14: 1e6, 1e11: 1e3}
 _ISO = r"^20[0-9]{2}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,9})?Z?$"
 _BLOCK = 2**18
+NO_YEAR = 1972
+"""The year of a date that shows none. It is a leap year, so that it admits 29 February."""
 
 
 def parse_times(
@@ -68,6 +71,20 @@ def parse_times(
             "correct the value or set time_format in the spec."
         )
     return seconds.alias(cells.name)
+
+
+def in_nearest_year(seconds: pl.Series, near: float) -> pl.Series:
+    """Times that were written without a year, each in the year that brings it nearest to `near`.
+
+    >>> in_nearest_year(parse_times(pl.Series(["1972-12-31 23:59:59"])), 1609459200).to_list()
+    [1609459199.0]
+    """
+    moments = (seconds.alias("time") * 1e6).round().cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
+    year = int(np.datetime64(round(near), "s").astype("datetime64[Y]").astype(int)) + 1970
+    if year <= NO_YEAR + 1 or not moments.dt.year().is_between(NO_YEAR, NO_YEAR + 1).all():
+        return seconds
+    moved = [moments.dt.offset_by(f"{year + step - NO_YEAR}y").cast(pl.Int64).to_numpy() / 1e6 for step in range(-2, 2)]
+    return pl.Series(np.choose(np.abs(np.array(moved) - near).argmin(axis=0), moved), nan_to_null=True)
 
 
 def date_orders(cells: pl.Series) -> dict[bool, pl.Series]:
@@ -167,8 +184,8 @@ def _by_format(value: str, format: str) -> float | None:
     if "%f" in format:
         value = re.sub(r"(?<=[.,][0-9]{6})[0-9]+", "", value)  # strptime stops at microseconds
     if not re.search("%[Yycx]", format):
-        # With no date the day is the epoch's first; with only the year lacking, a leap year admits 29 February.
-        value, format = f"{1972 if re.search('%[dj]', format) else 1970} {value}", f"%Y {format}"
+        # With no date, the day is the epoch's first.
+        value, format = f"{NO_YEAR if re.search('%[dj]', format) else 1970} {value}", f"%Y {format}"
     try:
         moment = datetime.strptime(value, format)
     except ValueError, re.error:

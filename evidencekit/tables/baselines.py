@@ -7,8 +7,8 @@ import polars as pl
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
-from evidencekit.tables.derive import derive
-from evidencekit.tables.encoder import Encoder
+from evidencekit.tables.benign import Benign
+from evidencekit.tables.derive import Feature, derive
 from evidencekit.tables.rows import Rows
 
 _MOST_ROWS = 200_000
@@ -16,15 +16,31 @@ _MOST_ROWS = 200_000
 _THREADS = max(1, (os.cpu_count() or 1) // 2)
 
 
+def fit_boosting(
+    x: np.ndarray, y: np.ndarray, seed: int, categorical: np.ndarray | None = None
+) -> HistGradientBoostingClassifier:
+    model = HistGradientBoostingClassifier(
+        l2_regularization=1.0,
+        categorical_features=categorical,
+        # The library's own rule, except that its stratified hold-out fails on a class of one row.
+        early_stopping="auto" if np.bincount(y).min() > 1 else False,
+        random_state=seed,
+    )
+    with threadpool_limits(min(_THREADS, 8), "openmp"):
+        return model.fit(x, y)
+
+
 class Baselines:
     """Both give probabilities over `labels`. They are refitted when wanted, so a run folder need not store a model."""
 
-    def __init__(self, encoder: Encoder, rows: Rows, train: np.ndarray, labels: list[str], seed: int) -> None:
-        self._encoder = encoder
+    def __init__(
+        self, candidates: list[Feature], benign: Benign, rows: Rows, train: np.ndarray, labels: list[str], seed: int
+    ) -> None:
+        self._candidates, self._benign = candidates, benign
         self._levels = {
             feature.id: values.filter(train).alias("level").drop_nulls().value_counts()
             .sort(["count", "level"], descending=True)["level"][:250].to_list()
-            for feature in encoder.candidates
+            for feature in candidates
             if feature.derivation == "value" and (values := rows.values[feature.columns[0]]).dtype == pl.String
         }  # fmt: skip
         index = np.sort(np.random.default_rng(seed).permutation(np.flatnonzero(train))[:_MOST_ROWS])
@@ -32,20 +48,12 @@ class Baselines:
         self.shares = np.bincount(y, minlength=len(labels)) / len(y)
         x = self._matrix(rows, index)
         self._usable = ~np.isnan(x).all(axis=0)
-        categorical = np.array([feature.id in self._levels for feature in encoder.candidates])
-        self._model = HistGradientBoostingClassifier(
-            l2_regularization=1.0,
-            categorical_features=categorical[self._usable],
-            # The library's own rule, except that its stratified hold-out fails on a class of one row.
-            early_stopping="auto" if np.bincount(y).min() > 1 else False,
-            random_state=seed,
-        )
-        with threadpool_limits(min(_THREADS, 8), "openmp"):
-            self._model.fit(x[:, self._usable], y)
+        categorical = np.array([feature.id in self._levels for feature in candidates])
+        self._model = fit_boosting(x[:, self._usable], y, seed, categorical[self._usable])
 
     def _matrix(self, rows: Rows, index: np.ndarray) -> np.ndarray:
-        x = np.empty((len(index), len(self._encoder.candidates)))
-        for position, values in enumerate(derive(rows, self._encoder.candidates, self._encoder.benign, index)):
+        x = np.empty((len(index), len(self._candidates)))
+        for position, values in enumerate(derive(rows, self._candidates, self._benign, index)):
             if values.name in self._levels:
                 numbered = {level: k for k, level in enumerate(self._levels[values.name])}
                 values = values.replace_strict(numbered, default=None, return_dtype=pl.Float64)

@@ -15,6 +15,7 @@ from evidencekit.tables.cells import as_names, column_cells, find_column, row_ti
 from evidencekit.tables.labels import row_classes
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Spec
+from evidencekit.tables.streams import FROM
 
 _STACKED_CELLS = 2**16
 
@@ -61,6 +62,7 @@ def _about(table: Table, spec: Spec, places: Columns, labelled: bool, repairs: C
         source=pl.lit(table.source),
         group=_groups(table, spec),
         label=row_classes(table, spec) if labelled else pl.lit(None, dtype=pl.String),
+        **{FROM + stream: table.cells[FROM + stream] for stream in spec.streams},
     )
 
 

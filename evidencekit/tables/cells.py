@@ -2,25 +2,14 @@
 
 from collections.abc import Sequence
 from difflib import get_close_matches
-from pathlib import Path
 
 import polars as pl
 
 from evidencekit.errors import InputError
-from evidencekit.readers import Store, Table, find_files, is_missing, parse_times, read_tables
+from evidencekit.readers import Table, is_missing, parse_times
 from evidencekit.tables.spec import Spec, fold
 
 _FEW = 10_000
-
-
-def read_all(paths: Sequence[str | Path], spec: Spec) -> list[Table]:
-    files, seen = find_files(paths), set()
-    for file in files:
-        if file.resolve() in seen:
-            raise InputError(f"{file} is given twice; name each file once, by itself or by its folder.")
-        seen.add(file.resolve())
-    store = Store()
-    return [table for file in files for table in read_tables(file, spec.header, store)]
 
 
 def find_column(table: Table, name: str) -> str | None:

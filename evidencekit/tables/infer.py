@@ -1,6 +1,7 @@
 """Filling in whatever a spec leaves unsaid."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from evidencekit.readers import Columns, Table, date_orders, is_missing, parse_n
 from evidencekit.tables.arrays import thinned, varies
 from evidencekit.tables.cells import as_names, column_cells, find_column, row_times, time_cells
 from evidencekit.tables.derive import Feature, derive
+from evidencekit.tables.joining import ROWS
 from evidencekit.tables.labels import class_of, distinct_labels, guess_classes
 from evidencekit.tables.roles import (
     Role,
@@ -25,6 +27,7 @@ from evidencekit.tables.roles import (
 )
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Column, Spec, fold, matches
+from evidencekit.tables.streams import FROM
 
 _SAMPLE = 4000
 _ROWS_AN_ENTITY = 5
@@ -69,6 +72,7 @@ def infer_spec(tables: Sequence[Table], tests: Sequence[Table], given: Spec, ben
 def infer_columns(tables: Sequence[Table], tests: Sequence[Table], given: Spec) -> Inferred:
     """All of a spec but its classes. It needs no label."""
     first, notes, label = tables[0], list[str](), None
+    origins = [FROM + stream for stream in given.streams]
     if given.label and given.label.column is not None:
         label = column_cells(first, given.label.column, "name the column that holds the labels").name
         given = given.but(label=given.label.model_copy(update={"column": label}))
@@ -76,7 +80,7 @@ def infer_columns(tables: Sequence[Table], tests: Sequence[Table], given: Spec) 
             fold, [given.group or "", *(given.time or []), *(given.entity or []), *(given.locate or [])]
         ):
             raise InputError(f"{label!r} is the label, so it cannot be the group, time or entity; name another column.")
-    names = [name for name in first.cells if name != label]
+    names = [name for name in first.cells if name != label and name not in origins]
     shared = [name for name in names if all(find_column(table, name) for table in tables)]
     elsewhere = {fold(name): name for table in tables for name in table.cells if not find_column(first, name)}
     if partial := [name for name in names if name not in shared] + list(elsewhere.values()):
@@ -84,14 +88,15 @@ def infer_columns(tables: Sequence[Table], tests: Sequence[Table], given: Spec) 
     shared = [n for n in shared if not matches(n, given.ignore) or all(find_column(table, n) for table in tests)]
 
     numeric, roles, columns = {}, {}, {}
+    uses = Counter(given.stream_of(name)[1] for name in shared)
     for name in shared:
         samples = [
             (_spread(column_cells(table, name)), table.decimal) for table in tables[:: max(1, len(tables) // 16)]
         ]
         parsed = [parse_numbers(sample, decimal).alias("cells") for sample, decimal in samples]
         numbers, numeric[name] = pl.concat(parsed), _are_numbers(parsed)
-        roles[name] = role_of(name, *max(samples, key=lambda sample: len(sample[0])))
-        said = given.column(name, first.cells)
+        roles[name] = role_of(given.own_name(name), *max(samples, key=lambda sample: len(sample[0])))
+        said = _joined(name, given, uses).but(**given.column(name, first.cells).model_dump(exclude_none=True))
         columns[name] = _describe(name, said, numbers if numeric[name] else None, roles[name], first)
 
     def resolved(wanted: Sequence[str] | None) -> list[str] | None:
@@ -119,6 +124,16 @@ def _are_numbers(parsed: Sequence[pl.Series]) -> bool:
     strays = 0.08 if numbers.n_unique() > _MOST_CODES else 0.02
     few = numbers.null_count() <= max(len(numbers) >= 10, strays * len(numbers))
     return len(numbers) > 0 and few and all(part.null_count() <= max(1, len(part) // 10) for part in parsed)
+
+
+def _joined(name: str, spec: Spec, uses: Counter[str]) -> Column:
+    """What its stream says of a column. The stream is named only where the column would be unclear without it."""
+    stream, own = spec.stream_of(name)
+    if stream is None:
+        return Column()
+    column, _, value = own.partition("=")
+    words = readable(f"{stream} " * (uses[own] > 1 or own == ROWS) + (value if " " in value else f"{column} {value}"))
+    return Column(name=_UNIT.sub("", words), modality=spec.streams[stream].modality, type="number" if value else None)
 
 
 def _describe(name: str, given: Column, numbers: pl.Series | None, role: Role, table: Table) -> Column:

@@ -13,7 +13,9 @@ from scipy.stats import spearmanr
 
 from evidencekit.readers import Table
 from evidencekit.readers.columns import ahead
+from evidencekit.tables.arrays import is_prose
 from evidencekit.tables.cells import find_column
+from evidencekit.tables.joining import is_messages
 from evidencekit.tables.labels import guess_classes
 from evidencekit.tables.roles import Role, names_a_label, words
 from evidencekit.tables.rows import Rows
@@ -21,6 +23,7 @@ from evidencekit.tables.spec import Spec, fold, matches
 
 _TELLING, _DECISIVE = 0.5, 0.9
 _SAMPLE = 20_000
+FREE_TEXT = "free text"
 _BY_ROLE = {"clock": "a clock", "address": "an address", "id": "an identifier", "group": "it names the recording"}
 
 
@@ -68,7 +71,8 @@ def find_leaks(rows: Rows, train: np.ndarray, spec: Spec, roles: dict[str, Role]
     leaks: dict[str, Leak] = {}
     for name, values in ahead(rows.values.items()):
         scores[name], sampled[name] = score(values), values[score.index]
-        reason = _reason(name, sampled[name], roles[name], scores[name], spec, score)
+        reason = _reason(spec.own_name(name), sampled[name], roles[name], scores[name], spec, score)
+        reason = FREE_TEXT if is_messages(name, spec) else reason
         reason = reason or ("a row number" if _numbers_rows(values, rows) else None)
         if reason:
             leaks[name] = Leak(name, reason, scores[name])
@@ -118,7 +122,7 @@ def _reason(name: str, values: pl.Series, role: Role, skill: float, spec: Spec, 
     ):
         return "a second label"
     if values.dtype == pl.String and values.n_unique() > max(50, values.count() // 2):
-        return "an identifier or free text"
+        return FREE_TEXT if is_prose(values) else "an identifier or free text"
     return None
 
 

@@ -31,7 +31,8 @@ def chance_auc(encoder: Encoder, encoded: Encoded, side: np.ndarray, decision: D
     if _auc(y[index], tree.fit(known, y[taught]).predict_proba(held))[1]:
         return None
     train = np.bincount(taught, minlength=len(y)) > 0
-    boosted = Baselines(encoder, encoded.rows, train, decision.labels, seed).boosting(encoded.rows, index)
+    fitted = Baselines(encoder.candidates, encoder.benign, encoded.rows, train, decision.labels, seed)
+    boosted = fitted.boosting(encoded.rows, index)
     auc, better = _auc(y[index], boosted)
     return None if better else auc
 

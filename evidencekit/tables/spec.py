@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from evidencekit.cases import Answer, Kind
 from evidencekit.errors import InputError
@@ -43,8 +43,16 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fold(name) == fold(pattern) or fnmatchcase(fold(name), fold(pattern)) for pattern in patterns)
 
 
+def named_like(path: str, patterns: Iterable[str]) -> bool:
+    """Whether the path ends like a pattern, whatever its letter case. A wildcard stays within one of its parts."""
+    return any(Path(path).absolute().match(pattern, case_sensitive=False) for pattern in patterns if pattern)
+
+
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
 
 
 class Window(_Strict):
@@ -96,6 +104,33 @@ class Column(_Strict):
         return self
 
 
+class Stream(_Strict):
+    """Files beside the cases' own: those whose path ends like one of `files`, and that have the columns `has`."""
+
+    files: Names = []
+    has: Names = []
+    where: dict[str, Text] = {}
+    header: Names | None = None
+    time: Names | None = None
+    time_format: str | None = None
+    day_first: bool | None = None
+    utc_offset: float = Field(default=0, ge=-24, le=24)
+    duration: str | None = None
+    on: dict[str, str] | None = None
+    match: Literal["latest", "nearest", "window"] | None = None
+    within: float | None = Field(default=None, gt=0, le=1e9)
+    numbers: Names | None = None
+    count: Names | None = None
+    text: Names | None = None
+    modality: str | None = None
+
+
+def _told_apart(stream: Stream) -> Stream:
+    if not (stream.files or stream.has):
+        raise ValueError("give files or has, to say which files are the stream's")
+    return stream
+
+
 class Spec(_Strict):
     simulated: bool = False
     header: Names | None = None
@@ -113,9 +148,18 @@ class Spec(_Strict):
     label: Label | None = None
     classes: dict[str, LabelClass] = {}
     columns: dict[str, Column] = {}
+    streams: dict[Annotated[str, Field(pattern=r"^\w+$")], Annotated[Stream, AfterValidator(_told_apart)]] = {}
+    encoders: dict[str, Literal["logs", "measurements", "traffic"]] = {}
 
-    def but(self, **changes: Any) -> Spec:
-        return self.model_copy(update=changes)
+    def stream_of(self, column: str) -> tuple[str | None, str]:
+        """The stream that a column was joined from, if any, and its name there."""
+        stream, _, own = column.partition(".")
+        return (stream, own) if own and stream in self.streams else (None, column)
+
+    def own_name(self, column: str) -> str:
+        """What a column's role is judged by. The name of its stream and the value that it counts have no say."""
+        stream, own = self.stream_of(column)
+        return f"{own.partition('=')[0]} count" if stream and "=" in own else own
 
     def leaves_out(self, name: str) -> bool:
         def fits(entries: list[str]) -> bool:

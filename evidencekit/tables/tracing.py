@@ -9,6 +9,7 @@ from evidencekit.cases import Source
 from evidencekit.tables.benign import Benign
 from evidencekit.tables.derive import Feature, arrival_order
 from evidencekit.tables.rows import Rows
+from evidencekit.tables.streams import FROM
 
 
 class Tracer:
@@ -36,6 +37,8 @@ class Tracer:
             # The median is in no cell of the file, so without it nobody could check the value.
             median = self._benign.by_entity[feature.columns[0]].get(self._rows.about["entity"][at])
             words += "" if median is None else f" of {median:.12g}"
+        if (origin := FROM + feature.columns[0].partition(".")[0]) in self._rows.about.columns:
+            words += f", joined from {self._rows.about[origin][at] or 'no row of its stream'}"
         return Source(self._rows.about["source"][at], tuple(numbers), feature.columns, words), asset
 
     def _latest_rows(self, at: int) -> pl.DataFrame:

@@ -2,5 +2,6 @@
 
 from .layout import SPEC
 from .simulation import Microgrid, simulate_microgrid
+from .staged import Staged, simulate_staged, staged_spec
 
-__all__ = ["SPEC", "Microgrid", "simulate_microgrid"]
+__all__ = ["SPEC", "Microgrid", "Staged", "simulate_microgrid", "simulate_staged", "staged_spec"]

@@ -1,14 +1,11 @@
 """The hidden activity at each site. Events add to it, and every column is derived from it."""
 
 from dataclasses import dataclass, field, fields
+from functools import cache
 
 import numpy as np
 
-from .layout import SHAPE, SITES, STEPS
-
-_LAG = np.abs(np.subtract.outer(np.arange(STEPS), np.arange(STEPS)))
-# Gives white noise unit variance and a correlation of 0.8 between neighbouring steps.
-_MEMORY = np.linalg.cholesky(0.8**_LAG)
+from .layout import SITES, STEPS
 
 
 @dataclass(frozen=True)
@@ -48,17 +45,23 @@ class Causes:
 SIGNED = frozenset(cause.name for cause in fields(Causes) if "deviation" in cause.metadata)
 
 
-def wander(rng: np.random.Generator, series: int = len(SITES)) -> np.ndarray:
+@cache
+def _memory(steps: int) -> np.ndarray:
+    """Gives white noise unit variance and a correlation of 0.8 between neighbouring steps."""
+    return np.linalg.cholesky(0.8 ** np.abs(np.subtract.outer(np.arange(steps), np.arange(steps))))
+
+
+def wander(rng: np.random.Generator, steps: int, series: int = len(SITES)) -> np.ndarray:
     """Slowly varying noise of unit variance, (step, series)."""
-    return _MEMORY @ rng.standard_normal((STEPS, series))
+    return _memory(steps) @ rng.standard_normal((steps, series))
 
 
-def ordinary_causes(rng: np.random.Generator) -> Causes:
+def ordinary_causes(rng: np.random.Generator, steps: int = STEPS) -> Causes:
     """One episode without events: each cause has its own level at each site, and drifts about it."""
     activity = np.array([site.activity for site in SITES])
     values = {}
     for cause in fields(Causes):
-        drift = 0.6 * rng.standard_normal(len(SITES)) + 0.8 * wander(rng)
+        drift = 0.6 * rng.standard_normal(len(SITES)) + 0.8 * wander(rng, steps)
         if cause.name in SIGNED:
             values[cause.name] = cause.metadata["deviation"] * drift
         else:
@@ -73,10 +76,10 @@ class Noise:
         self._rng = np.random.default_rng(seed)
 
     def added(self, value: np.ndarray, deviation: float | np.ndarray) -> np.ndarray:
-        return value + deviation * self._rng.standard_normal(SHAPE)
+        return value + deviation * self._rng.standard_normal(value.shape)
 
     def scaled(self, value: np.ndarray, share: float) -> np.ndarray:
-        return value * np.exp(share * self._rng.standard_normal(SHAPE))
+        return value * np.exp(share * self._rng.standard_normal(value.shape))
 
     def counted(self, mean: np.ndarray, seconds: float = 1) -> np.ndarray:
         """A rate counted over `seconds`. Poisson's variance, since its sampler uses more draws at some means."""

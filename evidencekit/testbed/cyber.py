@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .causes import Causes, Noise
-from .layout import SHAPE, SITES, STEP_SECONDS, STEPS
+from .layout import SITES, STEP_SECONDS
 
 TABLE_SIZE = 500  # Rules in an edge switch.
 CONTROLLER_CAPACITY = 250  # Messages a second.
@@ -36,8 +36,8 @@ def switch_traffic(causes: Causes) -> Switching:
     survival = np.exp(-STEP_SECONDS / life)
     arrivals = wanted * life * (1 - survival)
     held = wanted[0] * life
-    rules, admitted = np.empty(SHAPE), np.empty(SHAPE)
-    for step in range(STEPS):
+    rules, admitted = np.empty_like(causes.probes), np.empty_like(causes.probes)
+    for step in range(len(rules)):
         held = held * survival
         room = TABLE_SIZE - held.sum(axis=0) @ _SAME_SWITCH
         admitted[step] = np.clip(room / (arrivals[step].sum(axis=0) @ _SAME_SWITCH), 0, 1)
@@ -48,7 +48,7 @@ def switch_traffic(causes: Causes) -> Switching:
     flows = causes.short_flows + causes.held_flows + causes.probes
     # A flow that was refused a rule misses again with each of its next few packets, whoever filled the table.
     packet_ins = flows * (1 + 4 * (1 - admitted)) + causes.unroutable + causes.arp
-    load = np.broadcast_to((packet_ins + asked).sum(axis=1, keepdims=True) / CONTROLLER_CAPACITY, SHAPE)
+    load = np.broadcast_to((packet_ins + asked).sum(axis=1, keepdims=True) / CONTROLLER_CAPACITY, rules.shape)
     return Switching(
         rules=rules,
         table_share=rules @ _SAME_SWITCH / TABLE_SIZE,

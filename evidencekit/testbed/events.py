@@ -11,7 +11,7 @@ from .layout import HOSTS, STEPS
 ATTACKS_PER_EPISODE = 2
 DISTURBANCES_PER_EPISODE = 4
 WEAKEST = 0.2
-_QUIET_STEPS = 3
+QUIET_STEPS = 3
 _DURATION_STEPS = (8, 14)
 
 
@@ -24,42 +24,44 @@ class EventType:
     hosts: tuple[str, ...] = HOSTS
 
 
-def _event(name: str, *, hosts: tuple[str, ...] = HOSTS, **adds: float) -> EventType:
+def event_type(name: str, *, hosts: tuple[str, ...] = HOSTS, **adds: float) -> EventType:
     return EventType(name, adds, hosts)
 
 
 ATTACKS = (
     # The host abuses the controller's API, a few requests for each rule.
-    _event("flow_rule_flooding", pushed_rules=20, control_packets=90, unusual_calls=40),
+    event_type("flow_rule_flooding", pushed_rules=20, control_packets=90, unusual_calls=40),
     # Slow enough to pass for clients, but every flow is kept alive.
-    _event("flow_table_overflow", held_flows=7, unusual_calls=40, privileged=2),
-    _event("packet_in_flooding", unroutable=120, unusual_calls=40, privileged=2),
-    _event("scanning", probes=8, arp=3, unusual_calls=40, privileged=2),
+    event_type("flow_table_overflow", held_flows=7, unusual_calls=40, privileged=2),
+    event_type("packet_in_flooding", unroutable=120, unusual_calls=40, privileged=2),
+    event_type("scanning", probes=8, arp=3, unusual_calls=40, privileged=2),
     # A capture that leaves by the network rather than landing on the disk.
-    _event("eavesdropping", captured=150, privileged=3, unusual_calls=25, upload=25, contacts=1),
+    event_type("eavesdropping", captured=150, privileged=3, unusual_calls=25, upload=25, contacts=1),
     # ARP poisoning puts a relay on the path, which rewrites the set-points. The plant obeys.
-    _event("man_in_the_middle", detour=8, arp=3, pushed_rules=1, power_shift=0.3),
+    event_type("man_in_the_middle", detour=8, arp=3, pushed_rules=1, power_shift=0.3),
     # The payload is padded with the control program's own call sequences, but it still has to call home.
-    _event("mimicry", routine_calls=500, processes=1.5, privileged=2, short_flows=3, contacts=4),
+    event_type("mimicry", routine_calls=500, processes=1.5, privileged=2, short_flows=3, contacts=4),
     # Forged reports race the real ones. The plant itself does not move.
-    _event("false_data_injection", reading_error=0.25, voltage_error=0.012, control_packets=70, unusual_calls=25),
+    event_type("false_data_injection", reading_error=0.25, voltage_error=0.012, control_packets=70, unusual_calls=25),
 )
 
 DISTURBANCES = (
-    _event("controller_resync", pushed_rules=20),
-    _event("historian_catch_up", held_flows=7, routine_calls=200, disk_writes=40),
-    _event("reconnect_storm", unroutable=120, routine_calls=200, processes=1),
-    _event("inventory_scan", probes=8, arp=3, disk_writes=40, processes=1),
-    _event("packet_capture", captured=150, privileged=3, unusual_calls=25, disk_writes=25),
-    _event("backup", upload=60, routine_calls=300, contacts=1, processes=1),
-    _event("link_failover", detour=8, arp=3, pushed_rules=2),
-    _event("log_rotation", routine_calls=500, processes=1.5, privileged=2, disk_writes=15),
-    _event("admin_login", control_packets=70, unusual_calls=40, privileged=2, processes=1, contacts=1),
-    _event("firmware_update", download=60, short_flows=3, contacts=3, unusual_calls=40, disk_writes=40, privileged=2),
-    _event("sensor_drift", reading_error=0.25, voltage_error=0.012),
-    _event("manual_override", power_shift=0.3),
-    _event("cloud_passing", shortfall=0.35, hosts=("solar",)),
-    _event("motor_start", shortfall=0.25, reactive_draw=0.5, hosts=("pump", "workshop")),
+    event_type("controller_resync", pushed_rules=20),
+    event_type("historian_catch_up", held_flows=7, routine_calls=200, disk_writes=40),
+    event_type("reconnect_storm", unroutable=120, routine_calls=200, processes=1),
+    event_type("inventory_scan", probes=8, arp=3, disk_writes=40, processes=1),
+    event_type("packet_capture", captured=150, privileged=3, unusual_calls=25, disk_writes=25),
+    event_type("backup", upload=60, routine_calls=300, contacts=1, processes=1),
+    event_type("link_failover", detour=8, arp=3, pushed_rules=2),
+    event_type("log_rotation", routine_calls=500, processes=1.5, privileged=2, disk_writes=15),
+    event_type("admin_login", control_packets=70, unusual_calls=40, privileged=2, processes=1, contacts=1),
+    event_type(
+        "firmware_update", download=60, short_flows=3, contacts=3, unusual_calls=40, disk_writes=40, privileged=2
+    ),
+    event_type("sensor_drift", reading_error=0.25, voltage_error=0.012),
+    event_type("manual_override", power_shift=0.3),
+    event_type("cloud_passing", shortfall=0.35, hosts=("solar",)),
+    event_type("motor_start", shortfall=0.25, reactive_draw=0.5, hosts=("pump", "workshop")),
 )
 
 
@@ -79,8 +81,17 @@ class Event:
 def draw_event(kind: EventType, site: int, rng: np.random.Generator) -> Event:
     """Attacks and disturbances share these distributions, so that timing and shape cannot tell them apart."""
     duration = int(rng.integers(*_DURATION_STEPS, endpoint=True))
-    start = int(rng.integers(_QUIET_STEPS, STEPS - duration, endpoint=True))
-    intensity = round(float(rng.uniform(WEAKEST, 1)), 2)
+    start = int(rng.integers(QUIET_STEPS, STEPS - duration, endpoint=True))
+    return place_event(kind, site, start, duration, draw_intensity(rng), rng)
+
+
+def draw_intensity(rng: np.random.Generator) -> float:
+    return round(float(rng.uniform(WEAKEST, 1)), 2)
+
+
+def place_event(
+    kind: EventType, site: int, start: int, duration: int, intensity: float, rng: np.random.Generator
+) -> Event:
     ramp = np.minimum(np.arange(1, duration + 1) / rng.integers(1, 4, endpoint=True), 1)
     adds = {}
     for cause, amount in kind.adds.items():

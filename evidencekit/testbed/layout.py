@@ -35,7 +35,6 @@ SITES = (
     Site("offices", "edge3", 2, "bus6", "bus5", 0.08, 1, 70, (-0.7, -0.3), 1.3),
 )
 HOSTS = tuple(site.host for site in SITES)
-SHAPE = (STEPS, len(SITES))
 
 # Switch: the switch above it, and the port that it takes there.
 UPLINKS = {

@@ -24,10 +24,10 @@ class Dispatch:
     utility_pu: np.ndarray
 
 
-def draw_dispatch(rng: np.random.Generator) -> Dispatch:
+def draw_dispatch(rng: np.random.Generator, steps: int) -> Dispatch:
     return Dispatch(
-        setpoint=rng.uniform(_LOWEST, _HIGHEST) + 0.02 * wander(rng),
-        utility_pu=rng.uniform(0.99, 1.03) + 0.002 * wander(rng, 1),
+        setpoint=rng.uniform(_LOWEST, _HIGHEST) + 0.02 * wander(rng, steps),
+        utility_pu=rng.uniform(0.99, 1.03) + 0.002 * wander(rng, steps, 1),
     )
 
 

@@ -1,6 +1,5 @@
 """Run episodes, and record the table and its ground truth."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -11,11 +10,12 @@ import numpy as np
 import polars as pl
 
 from evidencekit.errors import InputError
+from evidencekit.runs import write_json
 
 from .causes import Causes, Noise, ordinary_causes
 from .cyber import network_columns, sdn_columns, switch_traffic, system_call_columns
 from .events import ATTACKS, ATTACKS_PER_EPISODE, Event, schedule, with_events
-from .layout import SHAPE, SITES, STEP_SECONDS, STEPS, Site, topology
+from .layout import SITES, STEP_SECONDS, STEPS, Site, topology
 from .power import Dispatch, draw_dispatch, power_columns
 
 DEFAULT_EPISODES = 192
@@ -35,12 +35,16 @@ class Microgrid:
 
     def save(self, folder: Path) -> Path:
         """Write microgrid-simulated.csv, truth.json and topology.json, and return the CSV's path."""
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in (("truth.json", self.truth.to_dicts()), ("topology.json", self.topology)):
-            (folder / name).write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+        save_truth(folder, self.truth, self.topology)
         path = folder / "microgrid-simulated.csv"
         self.table.write_csv(path)
         return path
+
+
+def save_truth(folder: Path, truth: pl.DataFrame, graph: dict) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / "truth.json", truth.to_dicts())
+    write_json(folder / "topology.json", graph)
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,8 @@ class Episode:
     noise_seed: int
 
 
-def draw_episode(rng: np.random.Generator) -> Episode:
-    return Episode(ordinary_causes(rng), draw_dispatch(rng), int(rng.integers(2**63)))
+def draw_episode(rng: np.random.Generator, steps: int = STEPS) -> Episode:
+    return Episode(ordinary_causes(rng, steps), draw_dispatch(rng, steps), int(rng.integers(2**63)))
 
 
 def measure(episode: Episode, events: Sequence[Event]) -> dict[str, np.ndarray]:
@@ -88,17 +92,21 @@ def perturbed_columns(episode: Episode, events: Sequence[Event]) -> list[list[st
     return found
 
 
-def simulate_microgrid(seed: int = 0, episodes: int = DEFAULT_EPISODES) -> Microgrid:
-    """Simulate independent episodes. The same seed gives the same data, and more episodes only extend it."""
+def seeded(seed: int, episodes: int) -> np.random.Generator:
     if episodes < FEWEST_EPISODES:
         raise InputError(f"{episodes} episodes are too few to repeat every attack; ask for {FEWEST_EPISODES} or more.")
     if seed < 0:
         raise InputError(f"The seed {seed} is negative; give 0 or more.")
-    rng = np.random.default_rng(seed)
+    return np.random.default_rng(seed)
+
+
+def simulate_microgrid(seed: int = 0, episodes: int = DEFAULT_EPISODES) -> Microgrid:
+    """Simulate independent episodes. The same seed gives the same data, and more episodes only extend it."""
+    rng = seeded(seed, episodes)
     tables, truth = [], []
     for number, events in enumerate(islice(schedule(rng), episodes), start=1):
-        episode, times = draw_episode(rng), _draw_times(number, rng)
-        tables.append(_rows(number, times, measure(episode, events), events))
+        episode, times = draw_episode(rng), draw_times(number, rng)
+        tables.append(episode_rows(number, times, measure(episode, events), events))
         for event, perturbed in zip(events, perturbed_columns(episode, events), strict=True):
             truth.append(
                 {
@@ -116,20 +124,22 @@ def simulate_microgrid(seed: int = 0, episodes: int = DEFAULT_EPISODES) -> Micro
     return Microgrid(pl.concat(tables, rechunk=True), truth_table, topology())
 
 
-def _draw_times(number: int, rng: np.random.Generator) -> list[str]:
+def draw_times(number: int, rng: np.random.Generator, steps: int = STEPS) -> list[str]:
     """One episode in each daylight hour, at a random offset so that the clock does not give away the step."""
     day, hour = divmod(number - 1, _EPISODES_A_DAY)
-    offset = int(rng.integers(3600 // STEP_SECONDS - STEPS))
+    offset = int(rng.integers(3600 // STEP_SECONDS - steps))
     start = _FIRST_MORNING + timedelta(days=day, hours=hour)
-    return [f"{start + timedelta(seconds=STEP_SECONDS * (offset + step)):%Y-%m-%dT%H:%M:%SZ}" for step in range(STEPS)]
+    return [f"{start + timedelta(seconds=STEP_SECONDS * (offset + step)):%Y-%m-%dT%H:%M:%SZ}" for step in range(steps)]
 
 
 def _place(site: Site) -> dict[str, str | int]:
     return {"host": site.host, "switch": site.switch, "port": site.port, "bus": site.bus}
 
 
-def _rows(number: int, times: list[str], readings: dict[str, np.ndarray], events: Sequence[Event]) -> pl.DataFrame:
-    labels = np.full(SHAPE, "normal", dtype=object)
+def episode_rows(
+    number: int, times: list[str], readings: dict[str, np.ndarray], events: Sequence[Event]
+) -> pl.DataFrame:
+    labels = np.full((len(times), len(SITES)), "normal", dtype=object)
     for event in events:
         if event.attack:
             labels[event.start : event.stop, event.site] = event.name
@@ -138,7 +148,7 @@ def _rows(number: int, times: list[str], readings: dict[str, np.ndarray], events
         {
             "time": [time for time in times for _ in SITES],
             "episode": [number] * labels.size,
-            **{key: [place[key] for place in places] * STEPS for key in places[0]},
+            **{key: [place[key] for place in places] * len(times) for key in places[0]},
             # Adding zero turns the -0.0 that rounding leaves into 0.0.
             **{name: values.ravel() + 0.0 for name, values in readings.items()},
             "label": labels.ravel().tolist(),

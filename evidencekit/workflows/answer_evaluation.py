@@ -11,7 +11,7 @@ from evidencekit.metrics import Overlap, overlap
 from evidencekit.progress import log
 from evidencekit.prompt import render_question
 from evidencekit.qa_builders.pairs import read_pairs
-from evidencekit.tables.cells import read_all
+from evidencekit.tables.reading import read_all
 from evidencekit.tables.spec import Spec
 from evidencekit.workflows.answerer import Answerer
 from evidencekit.workflows.arguments import Paths, as_paths

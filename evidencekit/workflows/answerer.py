@@ -19,7 +19,7 @@ from evidencekit.presets import Preset, find_preset, model_name
 from evidencekit.qa_builders.dataset import write_dataset
 from evidencekit.qa_builders.pairs import PairsSummary, read_pairs, split_pairs
 from evidencekit.runs import NO_ALARMS, PAIRS, RunFolder, file_hash, write_json
-from evidencekit.tables.cells import read_all
+from evidencekit.tables.reading import read_all
 from evidencekit.tables.spec import Spec
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_seed
 from evidencekit.workflows.building import files_outside

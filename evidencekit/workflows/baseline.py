@@ -10,16 +10,18 @@ import polars as pl
 
 from evidencekit.cases import Answer, Case, Verdict
 from evidencekit.errors import InputError
+from evidencekit.progress import log
 from evidencekit.runs import SPEC, RunFolder, file_hash, write_json
 from evidencekit.tables.benign import fit_benign
 from evidencekit.tables.casting import load_rows
-from evidencekit.tables.cells import read_all
 from evidencekit.tables.derive import derive
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.familiar import fit_familiar
 from evidencekit.tables.infer import infer_columns, infer_counters
 from evidencekit.tables.items import fit_item
+from evidencekit.tables.joining import is_messages
 from evidencekit.tables.novelty import Axis, Cloud, Tail, fit_axes, points
+from evidencekit.tables.reading import read_first
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec
 from evidencekit.workflows.arguments import PathLike
@@ -56,12 +58,15 @@ def learn_baseline(files: Sequence[Path], folder: RunFolder, given: Spec, seed: 
 
 
 def _learn(files: Sequence[Path], given: Spec, seed: int) -> Learnt:
-    tables = read_all(files, given)
+    tables, given, joins = read_first(files, given)
+    for note in joins:
+        log.info("%s", note)
     label = [given.label.column] if given.label and given.label.column else []
     given = given.but(label=None, classes={}, holdout=[], ignore=given.ignore + label)
     inferred = infer_columns(tables, [], given)
     unused = [name for name, role in inferred.roles.items() if role in ("clock", "id", "group", "label")]
     spec = inferred.spec
+    unused += [name for name in spec.columns if is_messages(name, spec)]
     unused = [name for name in unused if name in spec.columns and name not in (spec.entity or [])]
     spec = spec.but(ignore=list(dict.fromkeys([*spec.ignore, *unused])))
     rows, _ = load_rows(tables, spec, labelled=False)

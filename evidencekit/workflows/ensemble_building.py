@@ -20,7 +20,7 @@ from evidencekit.qa_builders.ensemble.prepare import fit
 from evidencekit.qa_builders.ensemble.splits import set_aside, split_outputs
 from evidencekit.qa_builders.ensemble.summary import EnsembleSummary, intrusions_among, lines_of, summarise
 from evidencekit.runs import RunFolder, file_hash, write_json
-from evidencekit.tables.cells import read_all
+from evidencekit.tables.reading import read_all
 from evidencekit.tables.spec import Spec
 from evidencekit.tables.splits import TRAIN, UNUSED
 from evidencekit.workflows.arguments import PathLike, Paths, as_list, as_paths, check_seed

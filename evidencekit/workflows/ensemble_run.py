@@ -21,9 +21,9 @@ from evidencekit.qa_builders.ensemble.questions import Question, true_answers
 from evidencekit.qa_builders.ensemble.summary import EnsembleSummary
 from evidencekit.readers import Table
 from evidencekit.runs import RunFolder
-from evidencekit.tables.cells import read_all
 from evidencekit.tables.encoder import Encoded
 from evidencekit.tables.familiar import Familiar, fit_familiar
+from evidencekit.tables.reading import read_all
 from evidencekit.tables.rows import Rows, stored_frame
 from evidencekit.tables.spec import Column, Spec
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_range

@@ -181,7 +181,8 @@ def _evaluate(
     scores = score(truth, answers, np.array([verdict.confidence for verdict in verdicts]))
     log.info("Fitting the boosting baseline")
     stored, side = detector.stored
-    fitted = Baselines(detector.encoder, stored.rows, side == TRAIN, known, detector.seed)
+    encoder = detector.encoder
+    fitted = Baselines(encoder.candidates, encoder.benign, stored.rows, side == TRAIN, known, detector.seed)
     odds = {"majority": fitted.majority(index), "boosting": fitted.boosting(encoded.rows, index)}
     baselines = {kind: score(truth, p.argmax(axis=1), p.max(axis=1)) for kind, p in odds.items()}
     for kind, rival in rivals.deciders(detector).items() if rivals else ():

@@ -13,7 +13,7 @@ from evidencekit.readers import find_files
 from evidencekit.runs import AUDIT, DETECTORS, PMU, PMU_MODELS, RunFolder
 from evidencekit.saving import replacing
 from evidencekit.tables.casting import load_rows, log_repairs
-from evidencekit.tables.cells import read_all
+from evidencekit.tables.reading import read_all
 from evidencekit.tables.spec import Spec
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths
 from evidencekit.workflows.pmu import seen_by

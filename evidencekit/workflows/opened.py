@@ -10,8 +10,8 @@ from evidencekit.llm.calibration import check_budget
 from evidencekit.readers import Table
 from evidencekit.runs import RunFolder
 from evidencekit.tables.casting import load_rows, log_repairs
-from evidencekit.tables.cells import read_all
 from evidencekit.tables.encoder import Encoded, Encoder
+from evidencekit.tables.reading import read_all
 from evidencekit.tables.spec import Spec
 from evidencekit.workflows.arguments import Paths, as_paths
 

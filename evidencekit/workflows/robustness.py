@@ -22,7 +22,7 @@ from evidencekit.progress import log
 from evidencekit.qa_builders.prepare import Prepared, prepare
 from evidencekit.runs import AUDIT, DETECTORS, FOR_REASONER, REPORT, SPEC, RunFolder, file_hash, write_json
 from evidencekit.tables.arrays import thinned, varies
-from evidencekit.tables.cells import read_all
+from evidencekit.tables.reading import read_all
 from evidencekit.tables.spec import Spec
 from evidencekit.tables.splits import SPLITS, TEST, TRAIN, VALIDATION
 from evidencekit.workflows.arguments import PathLike, Paths, as_list, as_paths, check_range, check_seed
