@@ -1,4 +1,4 @@
-"""Keras models and arrays in a run folder."""
+"""Models and arrays in a run folder."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[None]:
+def reading(file: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # zipfile, HDF5, safetensors and Keras share no base class.
@@ -40,17 +40,17 @@ def load_models(names: Iterable[str], folder: Path) -> dict[str, keras.Model]:
 
     models = {}
     for name in names:
-        with _reading(file := folder / f"{name}.keras"):
+        with reading(file := folder / f"{name}.keras"):
             models[name] = keras.saving.load_model(file, compile=False, safe_mode=True)
     return models
 
 
 def load_arrays(file: Path) -> dict[str, np.ndarray]:
-    with _reading(file):
+    with reading(file):
         return load_file(file)
 
 
-def identity(kind: str, names: Iterable[str], folder: Path) -> str:
+def identity(kind: str, names: Iterable[str], folder: Path, suffix: str = ".keras") -> str:
     """A name for these very weights. A reasoner's verdicts mean nothing on another ensemble's outputs."""
-    hashes = [file_hash(folder / f"{name}.keras") for name in names]
+    hashes = [file_hash(folder / f"{name}{suffix}") for name in names]
     return f"{kind}-{sha256(''.join(hashes).encode()).hexdigest()[:12]}"

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from evidencekit.workflows.evaluation import evaluate
     from evidencekit.workflows.explanation import explain
     from evidencekit.workflows.exporting import export
+    from evidencekit.workflows.fusion import fusion_predict, fusion_train
+    from evidencekit.workflows.fusion_run import FusionDetector
     from evidencekit.workflows.job import demo, find_anomalies, run
     from evidencekit.workflows.member_outputs import outputs
     from evidencekit.workflows.pmu import pmu_classify, pmu_simulate, pmu_train
@@ -30,6 +32,7 @@ __all__ = [
     "Answerer",
     "Detector",
     "EnsembleReasoner",
+    "FusionDetector",
     "InputError",
     "build",
     "build_ensemble",
@@ -39,6 +42,8 @@ __all__ = [
     "explain",
     "export",
     "find_anomalies",
+    "fusion_predict",
+    "fusion_train",
     "outputs",
     "pmu_classify",
     "pmu_simulate",
@@ -60,6 +65,7 @@ _WORKFLOWS = {
     "Answerer": "answerer",
     "Detector": "detector",
     "EnsembleReasoner": "ensemble_reasoner",
+    "FusionDetector": "fusion_run",
     "build": "building",
     "build_ensemble": "ensemble_building",
     "build_questions": "answerer",
@@ -68,6 +74,8 @@ _WORKFLOWS = {
     "explain": "explanation",
     "export": "exporting",
     "find_anomalies": "job",
+    "fusion_predict": "fusion",
+    "fusion_train": "fusion",
     "outputs": "member_outputs",
     "pmu_classify": "pmu",
     "pmu_simulate": "pmu",

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from string import ascii_letters
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from evidencekit.early_warning import Outlook
 
 Kind = Literal["benign", "fault", "attack"]
 Statements = tuple[str, ...]
@@ -87,6 +89,11 @@ class Decision:
     def attacks(self) -> list[bool]:
         return [answer.kind == "attack" for answer in self.answers]
 
+    @property
+    def threats(self) -> list[bool]:
+        """What risk is the risk of: an attack, or whatever is not benign where no class is an attack."""
+        return self.attacks if any(self.attacks) else [answer.kind != "benign" for answer in self.answers]
+
 
 OPEN = Decision("answer", "", ())
 """A plain question has no list of allowed answers."""
@@ -147,6 +154,8 @@ class Verdict:
     simulated: bool
     unlabelled: bool = False
     """Whether it comes from a baseline of normal rows, and not from a model tuned on labels."""
+    outlook: Outlook | None = field(default=None, compare=False)
+    """Given where rows are followed over time."""
 
     @property
     def label(self) -> str:
@@ -177,4 +186,5 @@ class Verdict:
             "review": list(self.review),
             "probabilities": self.probabilities,
             "simulated": self.simulated,
+            **(self.outlook.to_json() if self.outlook else {}),
         }

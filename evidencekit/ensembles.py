@@ -15,6 +15,13 @@ ATTACK, CLASS, MEMBER = "attack", "final_class", "trusted_member"
 """The names of the decisions about a signal."""
 ABOUT = ("label", "perturbation", "target", "noise", "group", "split", "channel", "simulated", "ensemble")
 """The columns of a file that describe a row. None of them is evidence."""
+WEIGHT = "weight"
+"""After a member's name, it names the measurement of how much say that member had in a fused answer."""
+
+
+def as_cells(names: pl.Series) -> pl.Series:
+    """A spreadsheet would take some names of files and assets for formulas."""
+    return names.alias("name").str.replace(r"^([=+@-])", "./$1")
 
 
 @dataclass(frozen=True)

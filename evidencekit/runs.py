@@ -21,6 +21,7 @@ FORMAT = 1
 MANIFEST, REPORT, SPEC = "manifest.json", "report.html", "spec.toml"
 PAIRS, EXPORT, EXPORTED = "pairs", "export", "export.json"
 AUDIT, DETECTORS, PMU, PMU_MODELS, FOR_REASONER = "audit", "dense-detectors", "pmu", "pmu-models", "for-reasoner"
+FUSION, FUSION_MODEL = "fusion", "fusion-model"
 NO_EVIDENCE = "{} answers plain questions and has no evidence; use `predict` or `evaluate`."
 NO_ALARMS = "{} answers plain questions and raises no alarms; leave out --false-alarm-rate."
 _LIBRARIES = ("evidencekit", "numpy", "peft", "polars", "scikit-learn", "torch", "transformers", "trl")
@@ -35,7 +36,7 @@ class Stage:
     libraries: tuple[str, ...] = _LIBRARIES
 
 
-_FIRST = {"build", "baseline", "ensemble", "cases", PAIRS, AUDIT, PMU}
+_FIRST = {"build", "baseline", "ensemble", "cases", PAIRS, AUDIT, PMU, FUSION}
 """The stages that a run can start from. A folder holds one kind of run."""
 _NOT_A_DETECTOR = {
     "baseline": "{} was made from a baseline and has no model; make a run with --label for that.",
@@ -44,6 +45,7 @@ _NOT_A_DETECTOR = {
     PAIRS: NO_EVIDENCE,
     AUDIT: f"{{}} holds a robustness audit; give `build --ensemble` the files in its {FOR_REASONER} folder.",
     PMU: "{} holds a classifier of grid events; use it with `evidencekit pmu classify`.",
+    FUSION: "{} holds a fusion detector; use it with `evidencekit fusion predict` or `watch`.",
 }
 _OF_SIGNALS = ("evidencekit", "keras", "numpy")
 _FROM_THE_MODEL = ("evaluate", "heads", "explainer")
@@ -76,6 +78,7 @@ STAGES = {
     "fingerprints": Stage(("fingerprints.json",), libraries=_OF_SIGNALS),
     AUDIT: Stage((SPEC, "robustness.json", DETECTORS, FOR_REASONER), precious=True, libraries=_OF_SIGNALS),
     PMU: Stage(("pmu.json", PMU_MODELS, FOR_REASONER), precious=True, libraries=(*_OF_SIGNALS, "scikit-image")),
+    FUSION: Stage((SPEC, "fusion.json", FUSION_MODEL, FOR_REASONER), precious=True),
 }
 
 
@@ -213,11 +216,14 @@ class RunFolder:
             if (self.path / file).exists():
                 (self.path / file).replace(scratch / f"old-{file}")
 
+    def check_kind(self, name: str) -> None:
+        if name in _FIRST and (_FIRST - {name}) & set(self.stages()):
+            raise InputError(f"{self.path} holds another kind of run; give each a folder of its own.")
+
     def _is_current(self, name: str, inputs: dict[str, Any], overwrite: bool) -> bool:
         if not (self.path / MANIFEST).exists() and (taken := sorted(filter(Path.exists, self.files()))):
             raise InputError(f"{self.path} is not a run and already has {taken[0].name}; give --out a new folder.")
-        if name in _FIRST and (_FIRST - {name}) & set(self.stages()):
-            raise InputError(f"{self.path} holds another kind of run; give each a folder of its own.")
+        self.check_kind(name)
         made = self.stages().get(name)
         if made is None or overwrite:
             return False

@@ -41,3 +41,13 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def plot_label(text: str, most: int = 40) -> str:
+    """A user's words, short enough for a picture and with nothing that an SVG cannot hold.
+
+    >>> plot_label("a\\0b" * 3, 8)
+    'a ba ...'
+    """
+    text = "".join(one if one.isprintable() else " " for one in text[: most + 1])
+    return text if len(text) <= most else text[: most - 3] + "..."

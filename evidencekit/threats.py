@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from evidencekit.cases import Verdict
+from evidencekit.early_warning import Outlook
 from evidencekit.ensembles import ATTACK, CLASS, MEMBER, NONE, Outputs
 
 SEVERITIES = ("none", "low", "medium", "high")
@@ -95,6 +96,7 @@ class EnsembleVerdict:
     """Of a zero-shot verdict: the share of its runs that gave this attack and this class."""
     reasoning: str | None = None
     """A zero-shot model's own words, which nothing has checked."""
+    outlook: Outlook | None = field(default=None, compare=False)
 
     @property
     def id(self) -> str:
@@ -163,6 +165,7 @@ class EnsembleVerdict:
             "members": {name: dict(vars(opinion)) for name, opinion in self.panel.members.items()},
             **voted,
             "simulated": final.simulated,
+            **(self.outlook.to_json() if self.outlook else {}),
         }
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from textwrap import shorten
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +10,7 @@ from matplotlib import rc_context
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from evidencekit.saving import PLOT_STYLE, check_picture, replacing
+from evidencekit.saving import PLOT_STYLE, check_picture, plot_label, replacing
 
 if TYPE_CHECKING:
     from .explanation import Explanation
@@ -26,20 +25,16 @@ def save_figure(explanation: Explanation, path: Path, title: str) -> None:
         _draw(explanation, title).savefig(scratch, dpi=150)
 
 
-def _label(text: str, width: int) -> str:
-    return shorten("".join(c if c.isprintable() else " " for c in text), width, placeholder="...")
-
-
 def _draw(explanation: Explanation, title: str) -> Figure:
     order = explanation.order
     falls, layers = np.array(explanation.importance)[order], explanation.layers.reshape(-1, len(order)).T[order]
     figure = Figure(figsize=(10, 1.7 + 0.32 * len(order)), layout="constrained")
     where = ", ".join(map(str, explanation.assets))
-    figure.suptitle(f"{_label(title, 125)}\n{_label(where, 125)}", fontsize=10)
+    figure.suptitle(f"{plot_label(title, 125)}\n{plot_label(where, 125)}", fontsize=10)
     bars, *heat = figure.subplots(1, 1 + bool(layers.size), sharey=True, squeeze=False)[0]
     drawn = bars.barh(range(len(order)), falls, color=np.where(falls >= 0, FOR, AGAINST))
-    bars.bar_label(drawn, fmt="%+.2f", padding=2)
-    bars.set_yticks(range(len(order)), [_label(f"{e.name}: {e.reading}", 56) for e, _ in explanation.evidence])
+    bars.barplot_label(drawn, fmt="%+.2f", padding=2)
+    bars.set_yticks(range(len(order)), [plot_label(f"{e.name}: {e.reading}", 56) for e, _ in explanation.evidence])
     bars.set(xlabel="Importance, verified by ablation", ylim=(len(order) - 0.5, -0.5), xmargin=0.2)
     bars.use_sticky_edges = False
     bars.axvline(0, color="black", linewidth=0.6)

@@ -6,6 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from skimage.feature import hog
 
+from evidencekit.saving import plot_label
+
 from ..pages import picture, render
 from .features import HOG, denoised, segmented
 from .figures import CLEAN, Scenarios
@@ -33,4 +35,4 @@ def _stages(study: Study, shown: int, figure: Figure) -> None:
             axes.imshow(image.swapaxes(0, 1), "Greys", aspect="auto", interpolation="none")
             axes.set(xticks=[], yticks=[])
     for axes, name in zip(grid[0], study.classes, strict=False):
-        axes.set_title("".join(filter(str.isprintable, name))[:40])
+        axes.set_title(plot_label(name))

@@ -5,6 +5,8 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
+from evidencekit.saving import plot_label
+
 from ..pages import COLOURS, MARKERS, picture, render
 from .figures import TableAudit
 from .settings import CURVE, SPARSE_MOVE
@@ -43,6 +45,6 @@ def _exploited(audit: TableAudit, figure: Figure) -> None:
         if part.any():
             axes.barh(range(len(found)), part, left=left, color=colour, label=name)
         left += part
-    axes.set_yticks(range(len(found)), ["".join(filter(str.isprintable, one.column))[:40] for one in found])
+    axes.set_yticks(range(len(found)), [plot_label(one.column) for one in found])
     axes.set(xlabel="Share of JSMA's successes", ylim=(len(found) - 0.5, -0.5))
     figure.legend(loc="outside right upper", frameon=False)

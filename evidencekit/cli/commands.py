@@ -6,7 +6,7 @@ import sys
 import typer
 
 import evidencekit
-from evidencekit.cli import asking, deployment, making, pmu, pq, printing, robustness
+from evidencekit.cli import asking, deployment, fusion, making, pmu, pq, printing, robustness
 
 app = typer.Typer(
     help="Explained intrusion verdicts for power grids, from your own tables and a local LLM.",
@@ -21,6 +21,7 @@ for other in (deployment.export, deployment.watch, robustness.robustness, robust
     app.command()(other)
 app.add_typer(pq.app, name="pq")
 app.add_typer(pmu.app, name="pmu")
+app.add_typer(fusion.app, name="fusion")
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ import signal
 import sys
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -62,6 +62,12 @@ def watch(
     run: Run,
     file: Annotated[Path, typer.Argument(help="A delimited or JSON-lines log, or - for standard input.")],
     alerts: Annotated[bool, typer.Option("--alerts", help="Print only attacks and rows that need review.")] = False,
+    level: Annotated[
+        Literal["warning", "critical"] | None, typer.Option(help="Print only rows whose risk is at this level or over.")
+    ] = None,
+    beside: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A file of one of the run's streams. Repeatable.")
+    ] = None,
     once: Annotated[bool, typer.Option("--once", help="Stop at the end of the file.")] = False,
     new: Annotated[bool, typer.Option("--new", help="At the first start, take old rows only as history.")] = False,
     state: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to keep the place in the log.")] = None,
@@ -72,12 +78,13 @@ def watch(
     timeout: Timeout = TIMEOUT_S,
     window: Window = None,
 ) -> None:
-    """Follow a growing log, and print a verdict for each row as it comes."""
+    """Follow a growing log, and print a verdict and a risk for each row as it comes."""
     for name, value in _FOR_ONE_ROW.items() if "polars" not in sys.modules else ():
         os.environ.setdefault(name, value)
     verdicts = evidencekit.watch(
         run,
         file,
+        beside=beside or (),
         once=once,
         new=new,
         state=state,
@@ -93,7 +100,8 @@ def watch(
     with suppress(KeyboardInterrupt), closing(verdicts):
         for verdict in verdicts:
             try:
-                if not alerts or verdict.attack or verdict.needs_review:
+                risky = not level or (verdict.outlook and verdict.outlook.level in (level, "critical"))
+                if risky and (not alerts or verdict.attack or verdict.needs_review):
                     printing.json_lines([verdict.to_json()])
                     sys.stdout.flush()
             except (OSError, KeyboardInterrupt) as error:

@@ -1,4 +1,4 @@
-"""`robustness`, and `outputs` for the ensembles that it and `pmu train` leave."""
+"""`robustness`, and `outputs` for the ensembles that it and the other classifiers leave."""
 
 from pathlib import Path
 from typing import Annotated
@@ -93,7 +93,7 @@ def robustness(
 
 
 def outputs(
-    run: Annotated[Path, typer.Argument(help="A folder from robustness or pmu train.")],
+    run: Annotated[Path, typer.Argument(help="A folder from robustness, pmu train or fusion train.")],
     data: Annotated[list[Path], typer.Argument(help="New rows or events. They need no label.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")] = False,

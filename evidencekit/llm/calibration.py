@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp, softmax
 
+from evidencekit.cases import Decision
 from evidencekit.errors import InputError
 
 DOUBT = 0.8
@@ -71,3 +72,11 @@ def decide(probabilities: np.ndarray, attacks: list[bool], threshold: float) -> 
     """The likeliest answer, but no attack unless the attacks together are likelier than `threshold`."""
     quiet = probabilities[:, attacks].sum(axis=1) <= threshold
     return np.where(quiet[:, None] & np.array(attacks), -1.0, probabilities).argmax(axis=1)
+
+
+def doubts_about(odds: list[float], answer: int, decision: Decision) -> list[str]:
+    """The reasons for review that lie in a verdict's own probabilities."""
+    likeliest, doubts = odds.index(max(odds)), []
+    if likeliest != answer and decision.attacks[likeliest] and not decision.attacks[answer]:
+        doubts.append(f"the false-alarm budget held back an alarm for {decision.labels[likeliest]}")
+    return doubts + [f"confidence is under {DOUBT}"] * (odds[answer] < DOUBT)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,12 @@ def needed_columns(spec: Spec) -> list[str]:
     """Those without which unlabelled rows cannot be cast."""
     evidence = [name for name in spec.columns if not spec.leaves_out(name)]
     return list(dict.fromkeys([*(spec.entity or []), *(spec.time or []), *evidence]))
+
+
+def with_blanks(table: Table, names: Sequence[str]) -> Table:
+    """With a blank column for each of these names."""
+    blank = pl.repeat(None, table.height, dtype=pl.String, eager=True)
+    return replace(table, cells=Columns.of(table.cells).beside(Columns.of(dict.fromkeys(names, blank))))
 
 
 def _places(table: Table, spec: Spec) -> Iterator[tuple[str, pl.Series]]:

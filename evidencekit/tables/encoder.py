@@ -204,7 +204,7 @@ def _quiet(modality: str, members: Sequence[Evidence]) -> Evidence:
     )
 
 
-def _suspects(candidates: Sequence[Feature], rows: Rows, spec: Spec) -> list[bool]:
+def suspects(candidates: Sequence[Feature], rows: Rows, spec: Spec) -> list[bool]:
     """The features that fit training runs too easily.
 
     One of many like columns says where an event happened to strike, and a counter's level says when.
@@ -227,7 +227,7 @@ def fit_encoder(rows: Rows, train: np.ndarray, units: np.ndarray, spec: Spec, ba
     trained = np.flatnonzero(train)
     raw = {feature.columns: at for at, feature in enumerate(candidates) if feature.derivation == "value"}
     plainest = [raw.get(feature.columns, at) for at, feature in enumerate(candidates)]
-    suspect = _suspects(candidates, rows, spec)
+    suspect = suspects(candidates, rows, spec)
     most = max(4, spec.token_budget // 3)
 
     def offered(sample: np.ndarray) -> Iterable[pl.Series]:

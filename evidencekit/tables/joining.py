@@ -45,10 +45,7 @@ class _Spans:
             return np.searchsorted(line, wanted * (len(moments) + 1) + np.searchsorted(moments, moment, side="right"))
 
         stop = after(at)
-        if stream.match == "window":
-            start = after(at - within)
-        else:
-            start = np.maximum(after(at - within - 1), stop - 1)
+        start = after(at - within) if stream.match == "window" else np.maximum(after(at - within - 1), stop - 1)
         if stream.match == "nearest" and len(known):
             ahead = np.where(after(at + within) > stop, known[np.minimum(stop, len(known) - 1)] - at, np.inf)
             later = ahead < np.where(start < stop, at - known[stop - 1], np.inf)
@@ -86,9 +83,8 @@ class _Spans:
         ).to_series()
 
 
-def join_streams(tables: Sequence[Table], spec: Spec, strict: bool = False) -> list[Table]:
-    """The tables of cases, each with the columns of every stream. With `strict`, each stream must meet some case."""
-    cases = case_tables(tables, spec)
+def join_streams(cases: Sequence[Table], spec: Spec, tables: Sequence[Table], strict: bool = False) -> list[Table]:
+    """The cases, each with the columns of every stream in `tables`. With `strict`, each stream must meet some case."""
     times = [row_times(table, spec).to_numpy() for table in cases]
     store, added = Store(), [dict[str, list]() for _ in cases]
     repairs, units = [Counter(table.repairs) for table in cases], {}

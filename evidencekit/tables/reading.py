@@ -6,7 +6,7 @@ from pathlib import Path
 from evidencekit.errors import InputError
 from evidencekit.readers import Store, Table, find_files, read_tables
 from evidencekit.tables.infer_streams import infer_streams
-from evidencekit.tables.joining import join_streams
+from evidencekit.tables.joining import case_tables, join_streams
 from evidencekit.tables.spec import Spec
 from evidencekit.tables.streams import read_stream
 from evidencekit.tables.traces import TRACE_NAME, gather_traces
@@ -15,7 +15,7 @@ from evidencekit.tables.traces import TRACE_NAME, gather_traces
 def read_all(paths: Sequence[str | Path], spec: Spec) -> list[Table]:
     """The spec's streams are complete, as those of a run are."""
     tables = _read(paths, spec)
-    return join_streams(tables, spec) if spec.streams else tables
+    return join_streams(case_tables(tables, spec), spec, tables) if spec.streams else tables
 
 
 def read_first(paths: Sequence[str | Path], given: Spec) -> tuple[list[Table], Spec, list[str]]:
@@ -25,7 +25,9 @@ def read_first(paths: Sequence[str | Path], given: Spec) -> tuple[list[Table], S
     spec, notes = infer_streams(tables, given)
     if spec.locate is None and TRACE_NAME in tables[0].cells:
         spec = spec.but(locate=[TRACE_NAME])
-    return join_streams(tables, spec.but(columns={}), strict=True) if spec.streams else tables, spec, notes
+    if spec.streams:
+        tables = join_streams(case_tables(tables, spec), spec.but(columns={}), tables, strict=True)
+    return tables, spec, notes
 
 
 def _read(paths: Sequence[str | Path], spec: Spec) -> list[Table]:

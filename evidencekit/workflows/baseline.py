@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evidencekit.cases import Answer, Case, Verdict
+from evidencekit.cases import Answer, Case, Decision, Verdict
 from evidencekit.errors import InputError
 from evidencekit.progress import log
 from evidencekit.runs import SPEC, RunFolder, file_hash, write_json
@@ -107,6 +107,8 @@ def _cloud(placed: np.ndarray, seed: int) -> Cloud:
 
 class Baseline(Opened):
     """It stands in for a `Detector`, with no language model. Its answers are `normal` and `anomaly`."""
+
+    decision = Decision("anomaly", "", (_NORMAL, _ANOMALY))
 
     def __init__(self, run: PathLike) -> None:
         folder = RunFolder(Path(run))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from evidencekit.cases import Verdict
-from evidencekit.llm.calibration import DOUBT, Calibration
+from evidencekit.llm.calibration import Calibration, doubts_about
 from evidencekit.presets import model_name
 from evidencekit.runs import RunFolder
 from evidencekit.tables.encoder import Encoded, Encoder
@@ -66,9 +66,7 @@ class Detector(Opened, Decider):
         always = ["the training data carries no signal"] if self.built.summary.no_signal else []
         verdicts = []
         for at, (place, odds, answer) in enumerate(zip(places, probabilities.tolist(), answers.tolist(), strict=True)):
-            review = always + [f"confidence is under {DOUBT}"] * (odds[answer] < DOUBT) + doubts.get(at, [])
-            if attacks[likeliest := odds.index(max(odds))] and not attacks[answer]:
-                review.insert(0, f"the false-alarm budget held back an alarm for {labels[likeliest]}")
+            review = always + doubts_about(odds, answer, self.decision) + doubts.get(at, [])
             named = dict(zip(labels, odds, strict=True))
             verdicts.append(Verdict(*place, self.decision.answers[answer], named, tuple(review), self.spec.simulated))
         return verdicts

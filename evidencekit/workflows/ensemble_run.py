@@ -12,7 +12,6 @@ import polars as pl
 
 from evidencekit.ensembles import Outputs
 from evidencekit.errors import InputError
-from evidencekit.llm.calibration import check_budget
 from evidencekit.qa_builders.ensemble.facts import Facts, Witnesses, gather
 from evidencekit.qa_builders.ensemble.files import Layout, read_outputs
 from evidencekit.qa_builders.ensemble.knowledge import Entry, Knowledge
@@ -27,6 +26,7 @@ from evidencekit.tables.reading import read_all
 from evidencekit.tables.rows import Rows, stored_frame
 from evidencekit.tables.spec import Column, Spec
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_range
+from evidencekit.workflows.opened import budget_of
 
 FALSE_ALARMS = 0.015
 """Tuning sees far more attacks than a grid does, so the likeliest answer alone would raise too many alarms."""
@@ -122,10 +122,7 @@ class EnsembleRun:
         return self.built.questions[name].encode(signals.outputs, signals.facts, answers), side
 
     def budget(self, false_alarm_rate: float | None) -> float:
-        """The false-alarm rate that is asked for, or else the run's own."""
-        check_budget(false_alarm_rate)
-        rates = (false_alarm_rate, self.folder.setting("false_alarm_rate", float), FALSE_ALARMS)
-        return next(rate for rate in rates if rate is not None)
+        return FALSE_ALARMS if (rate := budget_of(self.folder, false_alarm_rate)) is None else rate
 
     def read(self, data: Paths, *, labelled: bool = False) -> Signals:
         return self.consider(self.outputs_of(read_all(as_paths(data), Spec()), labelled))

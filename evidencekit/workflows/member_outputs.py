@@ -1,4 +1,4 @@
-"""`outputs`: what the classifiers of a robustness audit or a PMU run say of new data, for a reasoner to judge."""
+"""`outputs`: what the classifiers of an audit, a PMU run or a fusion run say of new data, for a reasoner to judge."""
 
 from pathlib import Path
 
@@ -7,10 +7,10 @@ import polars as pl
 from evidencekit.classifiers import stored
 from evidencekit.classifiers.framework import require_tensorflow
 from evidencekit.classifiers.pmu.images import SUFFIXES
-from evidencekit.ensembles import Outputs
+from evidencekit.ensembles import Outputs, as_cells
 from evidencekit.errors import InputError
 from evidencekit.readers import find_files
-from evidencekit.runs import AUDIT, DETECTORS, PMU, PMU_MODELS, RunFolder
+from evidencekit.runs import AUDIT, DETECTORS, FUSION, PMU, PMU_MODELS, RunFolder
 from evidencekit.saving import replacing
 from evidencekit.tables.casting import load_rows, log_repairs
 from evidencekit.tables.reading import read_all
@@ -22,14 +22,14 @@ from evidencekit.workflows.pmu import seen_by
 def outputs(run: PathLike, data: Paths, out: PathLike | None = None, *, overwrite: bool = False) -> pl.DataFrame:
     """A row for each row or event in `data`, in order. Its `origin` says which."""
     stages = RunFolder(Path(run)).stages()
-    if not {AUDIT, PMU} & stages.keys():
-        raise InputError(f"{run} holds no classifiers; give a folder from `evidencekit robustness` or `pmu train`.")
+    if not {AUDIT, PMU, FUSION} & stages.keys():
+        raise InputError(f"{run} holds no classifiers; give a folder from `robustness`, `pmu train` or `fusion train`.")
     if out is not None and (Path(out).suffix.lower() != ".csv" or (Path(out).exists() and not overwrite)):
         raise InputError(f"{out} is not a new CSV file; give --out another name, or add --overwrite to replace it.")
     read = [] if out is None else find_files(as_paths(data), SUFFIXES if PMU in stages else ())
     if out is not None and Path(out).resolve() in map(Path.resolve, read):
         raise InputError(f"{out} is one of the files to read; give --out a name outside them.")
-    frame = _of_rows(Path(run), data) if AUDIT in stages else _of_events(Path(run), data)
+    frame = (_of_rows if AUDIT in stages else _of_events if PMU in stages else _of_windows)(Path(run), data)
     if out is not None:
         with replacing(Path(out)) as scratch:
             frame.write_csv(scratch)
@@ -37,8 +37,7 @@ def outputs(run: PathLike, data: Paths, out: PathLike | None = None, *, overwrit
 
 
 def _origins(names: list[str]) -> pl.DataFrame:
-    """A spreadsheet would take some file names for formulas."""
-    return pl.DataFrame({"origin": names}).with_columns(pl.col("origin").str.replace(r"^([=+@-])", "./$1"))
+    return pl.DataFrame({"origin": as_cells(pl.Series(names))})
 
 
 def _of_rows(run: Path, data: Paths) -> pl.DataFrame:
@@ -58,3 +57,9 @@ def _of_events(run: Path, data: Paths) -> pl.DataFrame:
     about, members = _origins([picture.source for picture in pictures]), tuple(classifier.members)
     made = Outputs(members, classifier.classes, classifier.probabilities(seen), seen.measurements, about)
     return made.marked(stored.identity(PMU, members, run / PMU_MODELS), any(picture.simulated for picture in pictures))
+
+
+def _of_windows(run: Path, data: Paths) -> pl.DataFrame:
+    from evidencekit.workflows.fusion_run import FusionDetector
+
+    return FusionDetector(run).outputs(data)

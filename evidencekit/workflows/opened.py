@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evidencekit.cases import Verdict
+from evidencekit.cases import Decision, Verdict
 from evidencekit.llm.calibration import check_budget
 from evidencekit.readers import Table
 from evidencekit.runs import RunFolder
@@ -16,7 +16,15 @@ from evidencekit.tables.spec import Spec
 from evidencekit.workflows.arguments import Paths, as_paths
 
 
+def budget_of(folder: RunFolder, false_alarm_rate: float | None) -> float | None:
+    """The false-alarm rate that is asked for, or else the run's own."""
+    check_budget(false_alarm_rate)
+    return folder.setting("false_alarm_rate", float) if false_alarm_rate is None else false_alarm_rate
+
+
 class Opened(ABC):
+    decision: Decision
+
     def __init__(self, folder: RunFolder, spec: Spec, encoder: Encoder) -> None:
         self.folder, self.spec, self.encoder = folder, spec, encoder
 
@@ -30,9 +38,7 @@ class Opened(ABC):
         return self.encoder.encode(rows)
 
     def budget(self, false_alarm_rate: float | None) -> float | None:
-        """The false-alarm rate that is asked for, or else the run's own."""
-        check_budget(false_alarm_rate)
-        return self.folder.setting("false_alarm_rate", float) if false_alarm_rate is None else false_alarm_rate
+        return budget_of(self.folder, false_alarm_rate)
 
     @abstractmethod
     def verdicts(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> list[Verdict]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import finalize
 
 import polars as pl
@@ -20,22 +21,25 @@ from evidencekit.progress import log
 from evidencekit.readers.files import opened
 from evidencekit.readers.following import Lines, follow_file, follow_pipe
 from evidencekit.readers.growing import Growing
+from evidencekit.runs import FUSION, RunFolder
 from evidencekit.threats import EnsembleVerdict
-from evidencekit.workflows.arguments import PathLike
+from evidencekit.workflows.arguments import PathLike, Paths, as_paths
 from evidencekit.workflows.kinds import open_any
 from evidencekit.workflows.watch_state import Bookmark, StateFile
 from evidencekit.workflows.watched import Watched, watched
 
 if TYPE_CHECKING:
+    from evidencekit.workflows.fusion_run import FusionDetector
     from evidencekit.workflows.kinds import AnyRun
 
 _SAVE_S = 1.0
 
 
 def watch(
-    run: PathLike | AnyRun,
+    run: PathLike | AnyRun | FusionDetector,
     file: PathLike,
     *,
+    beside: Paths = (),
     once: bool = False,
     new: bool = False,
     state: PathLike | None = None,
@@ -48,6 +52,7 @@ def watch(
 ) -> Generator[Verdict | EnsembleVerdict]:
     """The verdicts that `predict` gives, on the rows of `file` that no earlier call gave one. `-` is standard input.
 
+    Each has an `outlook`: the vote of its entity's latest rows, and its risk. `beside` has the files of a run's streams.
     It waits for more rows, unless `once` is set. With `new`, a first call takes old rows only as history.
     The place in the file is kept in the file `state`, which is under the run by default, and `restart` forgets it.
     """
@@ -56,8 +61,8 @@ def watch(
         raise InputError(f"{path} does not exist; check the path.")
     if (piped or not (path.is_file() or path.is_dir())) and (new or state is not None):
         raise InputError("--new and --state are for a file, and a pipe cannot be read again; leave them out.")
-    own = open_any(run, model, server, timeout)
-    judge = watched(own, false_alarm_rate, window)
+    own = _open(run, model, server, timeout)
+    judge = watched(own, false_alarm_rate, window, as_paths(beside))
 
     def verdicts() -> Generator[Verdict | EnsembleVerdict]:
         if piped:
@@ -75,6 +80,17 @@ def watch(
                 )
 
     return verdicts()
+
+
+def _open(run: Any, model: PathLike | None, server: str | None, timeout: float) -> AnyRun | FusionDetector:
+    named = isinstance(run, str | os.PathLike)
+    if FUSION not in (RunFolder(Path(run)) if named else run.folder).stages():
+        return open_any(run, model, server, timeout)
+    if model is not None or server is not None:
+        raise InputError("A fusion detector has no language model; leave out --model and --server.")
+    from evidencekit.workflows.fusion_run import FusionDetector
+
+    return FusionDetector(run) if named else run
 
 
 class _Watcher:
@@ -102,11 +118,13 @@ class _Watcher:
             save()
 
     def _block(self, lines: Lines, quiet: bool) -> Iterator[Verdict | EnsembleVerdict]:
+        self._judge.refresh()
         parts, table = self._table.read(self._mark.table, lines.data, lines.opening)
         history = self._mark.history
         if parts:
             rows = pl.concat(parts, how="diagonal")
-            for verdict in [] if quiet else self._judge.verdicts(history, rows):
+            verdicts, rows = ([], rows) if quiet else self._judge.verdicts(history, rows)
+            for verdict in verdicts:
                 if verdict.row > self._mark.given:
                     before, self._mark = self._mark, replace(self._mark, given=verdict.row)
                     try:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from evidencekit.cases import AS_READ, Answer, Case, Decision, Evidence
-from evidencekit.ensembles import ATTACK, CLASS, MEMBER, NONE, SIGNAL, Outputs
+from evidencekit.ensembles import ATTACK, CLASS, MEMBER, NONE, SIGNAL, WEIGHT, Outputs
 from evidencekit.prompt import estimate_tokens
 from evidencekit.tables.benign import Benign
 from evidencekit.tables.derive import Feature
@@ -155,15 +155,25 @@ def fit_question(
 
     picks = [fact.key for fact in columns if fact.name == f"{fact.modality} pick"]
     heard = {facts_by_key[key].modality for key in chosen}
-    opening = picks if len(picks) <= _MOST_HEARD else []
+    fused = _of_fusion(columns, picks) if name == CLASS else {}
+    opening = picks if len(picks) <= _MOST_HEARD + bool(fused) else []
     opening += [
         f.key for f in columns if f.modality not in heard and f.key == f"{f.modality}:{_STAND_INS.get(f.modality)}"
     ]
     # These come first, where most prompts share them and the model reads them once for a batch.
     items = [replace(item(key, [0.5]), always=True) for key in opening]
+    items += [item(key, cuts) for key, cuts in fused.items()]
     budget += sum(max(map(estimate_tokens, one.statements)) for one in items)
-    items += [item(key, cuts) for key, cuts in chosen.items() if key not in opening]
+    items += [item(key, cuts) for key, cuts in chosen.items() if key not in [*opening, *fused]]
     return Question(decision, Encoder(items, [], Benign({}, {}), Familiar({}, {}, []), budget))
+
+
+def _of_fusion(columns: Sequence[Fact], picks: Sequence[str]) -> dict[str, list[float]]:
+    """Where members have weights: the confidence of each that has none, and whether a weight is well over its share."""
+    members, keys = [fact.modality for fact in columns if fact.key in picks], {fact.name: fact.key for fact in columns}
+    weighted = [member for member in members if f"{member} {WEIGHT}" in keys]
+    sure = {keys[f"{member} confidence"]: [0.6, 0.85] for member in members if weighted and member not in weighted}
+    return sure | {keys[f"{member} {WEIGHT}"]: [round(1.5 / (len(weighted) + 1), 2)] for member in weighted}
 
 
 def _described(fact: Fact) -> Column:

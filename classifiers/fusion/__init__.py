@@ -1,0 +1,1 @@
+"""A detector that fuses logs, measurements, traffic and topology. It is the one classifier in PyTorch."""

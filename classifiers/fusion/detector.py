@@ -1,0 +1,129 @@
+"""A trained network with all that it needs to judge new rows, and its folder."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from safetensors.torch import load_file, save_file
+from scipy.special import softmax
+from tokenizers import Tokenizer
+
+from evidencekit.cases import Decision
+from evidencekit.llm.calibration import Calibration, calibrate
+from evidencekit.llm.precision import device
+from evidencekit.runs import FUSION, RunFolder, write_json
+from evidencekit.tables.arrays import blanks
+from evidencekit.tables.familiar import Familiar
+from evidencekit.tables.rows import Rows
+
+from ..stored import identity, reading
+from .layout import Layout
+from .network import FusionNetwork, Shape
+from .training import Lesson, infer, train
+from .windows import Windows
+
+_WEIGHTS, _CONTENTS, _TOKENIZER = "weights.safetensors", "detector.json", "tokenizer.json"
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All of a detector but its weights and its words. `shares` are those of the classes in training."""
+
+    spec: dict[str, Any]
+    decision: Decision
+    layout: Layout
+    familiar: Familiar
+    shape: Shape
+    shares: list[float]
+    calibration: Calibration
+
+    def doubts(self, rows: Rows, judged: Judged) -> dict[int, list[str]]:
+        """Why a person should look at a window whatever its verdict. A whole modality's absence is one reason."""
+        gone = {name: ~there for name, there in judged.present.items()}
+        homes = {column: one.name for one in self.layout.modalities for column in one.columns}
+        reasons = replace(self.familiar, never_blank=[]).departures(rows)
+        for name in self.familiar.never_blank:
+            blank, home = blanks(rows.values[name]), homes.get(name, "")
+            for at in np.flatnonzero(blank).tolist():
+                reason = f"{home} is absent" if home and gone[home][at] else f"{name} is blank"
+                reasons.setdefault(at, []).append(f"{reason}, as it never was in training")
+        return {at: list(dict.fromkeys(own)) for at, own in reasons.items()}
+
+
+@dataclass(frozen=True)
+class Judged:
+    """By window. `alone` has each modality's own probabilities, which are the training shares where it is absent."""
+
+    probabilities: np.ndarray
+    alone: dict[str, np.ndarray]
+    weights: dict[str, np.ndarray]
+    present: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Fusion:
+    contents: Contents
+    network: FusionNetwork
+    tokenizer: Tokenizer | None
+
+    def windows(self, rows: Rows) -> Windows:
+        return Windows(self.contents.layout, rows, self.tokenizer, self.contents.shape.size.tokens)
+
+    def judge(self, windows: Windows, index: np.ndarray) -> Judged:
+        """The windows that end in the rows at `index`."""
+        shape, shares = self.contents.shape, np.array(self.contents.shares)
+        logits, alone, weights = infer(self.network, windows, index, shape.modalities, shape.size)
+        present = np.column_stack([windows.present[name][index] for name in shape.modalities])
+        # Training drew each class by the square root of its share, and this undoes that.
+        alone = np.where(present[..., None], softmax(alone + np.log(shares) / 2, axis=2), shares)
+        fused = np.where(present.any(axis=1)[:, None], self.contents.calibration.probabilities(logits), shares)
+        named = (dict(zip(shape.modalities, own.swapaxes(0, 1), strict=True)) for own in (alone, weights, present))
+        return Judged(fused, *named)
+
+    def fit(self, lesson: Lesson, validation: np.ndarray, effort: float, seed: int) -> Fusion:
+        """Train the network in place, then calibrate it on the windows at `validation`."""
+        shape, decision = self.contents.shape, self.contents.decision
+        with torch.random.fork_rng():
+            torch.manual_seed(seed)
+            train(self.network, lesson, shape.modalities, shape.size, effort, seed)
+        logits = infer(self.network, lesson.windows, validation, shape.modalities, shape.size)[0]
+        counts = np.eye(shape.classes)[lesson.classes[validation]]
+        calibration = calibrate(logits, counts, lesson.class_weights, decision.attacks)
+        return replace(self, contents=replace(self.contents, calibration=calibration))
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir()
+        write_json(folder / _CONTENTS, self.contents)
+        save_file({name: one.cpu().clone() for name, one in self.network.state_dict().items()}, folder / _WEIGHTS)
+        if self.tokenizer:
+            (folder / _TOKENIZER).write_text(self.tokenizer.to_str(), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Fusion:
+        contents, tokenizer = RunFolder(folder).read(_CONTENTS, Contents), None
+        if contents.shape.bert:
+            with reading(folder / _TOKENIZER):
+                tokenizer = Tokenizer.from_str((folder / _TOKENIZER).read_text(encoding="utf-8"))
+        with reading(folder / _WEIGHTS):
+            network = new_network(contents, 0)
+            network.load_state_dict(load_file(folder / _WEIGHTS))
+        return cls(contents, network.to(device()).eval(), tokenizer)
+
+
+def identity_of(folder: Path) -> str:
+    return identity(FUSION, [_WEIGHTS], folder, suffix="")
+
+
+def new_network(contents: Contents, seed: int) -> FusionNetwork:
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        return FusionNetwork(contents.shape, contents.layout)
+
+
+def class_positions(rows: Rows, decision: Decision) -> np.ndarray:
+    """Each row's class among the answers, or -1."""
+    labels = decision.labels
+    return rows.about["label"].replace_strict(labels, range(len(labels)), default=-1, return_dtype=pl.Int64).to_numpy()

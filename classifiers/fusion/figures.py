@@ -1,0 +1,77 @@
+"""What testing a detector finds. This is `fusion.json`, and it loads without PyTorch."""
+
+from dataclasses import dataclass
+
+from evidencekit.metrics import Scores
+
+FUSED = "fusion"
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The risk on one asset around an incident or an alarm. That runs from 0 to `end` by its `clock`."""
+
+    label: str
+    asset: str
+    start: str
+    """The id of its first row."""
+    unit: str
+    clock: list[float]
+    end: float
+    risks: dict[str, list[float]]
+    """Of the fused detector, then of each modality on its own."""
+    responses: dict[str, float | None]
+    """When each of those first passes the warning level."""
+    strike: float | None = None
+
+
+@dataclass(frozen=True)
+class Warnings:
+    """Times are medians over the incidents that were warned of, in `unit`. Only simulated data has a time of strike."""
+
+    incidents: int
+    warned: int
+    unit: str
+    delay: float | None
+    false_alarms: int
+    hours: float | None
+    ahead: int | None = None
+    """Incidents that were warned of before their strike."""
+    lead: float | None = None
+
+    @property
+    def false_alarms_an_hour(self) -> float | None:
+        return self.false_alarms / self.hours if self.hours else None
+
+    @property
+    def words(self) -> str:
+        found = f"A warning was raised in {self.warned:,} of {self.incidents:,} incidents"
+        found += (
+            "." if self.delay is None else f", a median of {self.delay:,.4g} {self.unit} after the first labelled row."
+        )
+        if self.lead is not None:
+            found += f" In {self.ahead:,} it came before the simulated strike, and the median lead is {self.lead:g} s."
+        rate = f", or {self.false_alarms_an_hour:.3g} an hour over all assets" if self.hours else ""
+        return f"{found} False alarms: {self.false_alarms:,}{rate}."
+
+
+@dataclass(frozen=True)
+class Findings:
+    """On the test windows. `alone` has each modality's own opinion."""
+
+    simulated: bool
+    split: str
+    windows: dict[str, int]
+    window: int
+    size: str
+    parameters: int
+    encoders: dict[str, str]
+    scores: Scores
+    alone: dict[str, Scores]
+    baselines: dict[str, Scores]
+    weights: dict[str, dict[str, float]]
+    """Each modality's mean weight, by true class."""
+    warnings: Warnings
+    timelines: list[Timeline]
+    benign: list[str]
+    notes: list[str]

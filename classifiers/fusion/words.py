@@ -1,0 +1,38 @@
+"""From lines of a log to BERT's tokens."""
+
+from collections import Counter
+
+import numpy as np
+import polars as pl
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+PAD, UNKNOWN, START = SPECIAL = ("[PAD]", "[UNK]", "[CLS]")
+_MOST_WORDS, _FEWEST_USES, _MOST_CHARACTERS = 4000, 3, 2000
+
+
+def fit_tokenizer(lines: pl.Series) -> Tokenizer:
+    """A vocabulary of the words in these lines. Its special tokens are no words, so no line can spell one."""
+    splitter = Tokenizer(models.WordLevel())
+    splitter.normalizer = normalizers.BertNormalizer()
+    splitter.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    uses = Counter[str]()
+    for line, count in lines.alias("line").drop_nulls().str.slice(0, _MOST_CHARACTERS).value_counts().iter_rows():
+        for word, _ in splitter.pre_tokenizer.pre_tokenize_str(splitter.normalizer.normalize_str(line)):
+            uses[word] += count
+    words = sorted((word for word in uses if uses[word] >= _FEWEST_USES), key=lambda word: (-uses[word], word))
+    splitter.model = models.WordLevel({word: at for at, word in enumerate([*SPECIAL, *words[:_MOST_WORDS]])}, UNKNOWN)
+    return splitter
+
+
+def tokenise(tokenizer: Tokenizer, lines: pl.Series, most: int) -> np.ndarray:
+    """By line and position, padded with zeros."""
+    tokenizer.encode_special_tokens = True
+    lines = lines.alias("line").fill_null("").str.slice(0, _MOST_CHARACTERS)
+    distinct = lines.unique()
+    tokens = np.zeros((len(distinct), most), np.int32)
+    for own, encoding in zip(
+        tokens, tokenizer.encode_batch_fast(distinct.to_list(), add_special_tokens=False), strict=True
+    ):
+        ids = encoding.ids[:most]
+        own[: len(ids)] = ids
+    return tokens[lines.replace_strict(distinct, range(len(distinct))).to_numpy()]
