@@ -1,5 +1,7 @@
 """What fusion has to beat: gradient boosting on the same windows, laid out flat."""
 
+from functools import reduce
+
 import numpy as np
 from scipy.sparse import coo_array
 
@@ -18,7 +20,7 @@ def flattened(windows: Windows, index: np.ndarray) -> np.ndarray:
     parts = [windows.values[index][:, kept]]
     groups = [past] * (past.shape[1] > 1) + ([windows.neighbours[index]] if windows.layout.wiring else [])
     for rows in groups:
-        total = sum(windows.values[column] for column in rows.T)[:, kept]
+        total = reduce(np.add, (windows.values[column] for column in rows.T))[:, kept]
         parts.append(total / (rows >= 0).sum(axis=1, keepdims=True).clip(1))
     for tokens in windows.tokens.values():
         uses = np.bincount(tokens.ravel())

@@ -79,7 +79,7 @@ class Fusion:
         present = np.column_stack([windows.present[name][index] for name in shape.modalities])
         # Training drew each class by the square root of its share, and this undoes that.
         alone = np.where(present[..., None], softmax(alone + np.log(shares) / 2, axis=2), shares)
-        fused = np.where(present.any(axis=1)[:, None], self.contents.calibration.probabilities(logits), shares)
+        fused = np.where(present.any(axis=1, keepdims=True), self.contents.calibration.probabilities(logits), shares)
         named = (dict(zip(shape.modalities, own.swapaxes(0, 1), strict=True)) for own in (alone, weights, present))
         return Judged(fused, *named)
 

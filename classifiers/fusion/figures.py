@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from evidencekit.metrics import Scores
 
 FUSED = "fusion"
+FALSE_POSITIVES = 0.01
+"""The share of harmless validation windows that may be called attacks, unless the user sets another."""
 
 
 @dataclass(frozen=True)

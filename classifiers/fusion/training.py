@@ -16,7 +16,7 @@ from .network import Said
 from .sizes import Size
 from .windows import Windows
 
-_DROPPED, _MASKED, _ALONE, _FEWEST_STEPS = 0.05, 0.15, 0.3, 400
+_DROPPED, _MASKED, _ALONE, _FEWEST_STEPS = 0.05, 0.2, 0.3, 400
 _SCORED_AT_ONCE = 2**16
 """Windows, times the width into which they are projected."""
 
@@ -57,10 +57,8 @@ def train(network: nn.Module, lesson: Lesson, modalities: list[str], size: Size,
             batch = replace(batch, inputs={name: (_masked(own[0]), *own[1:]) for name, own in batch.inputs.items()})
             kept = batch.present & torch.from_numpy(rng.random(batch.present.shape) >= _DROPPED).to(place)
             said: Said = network(replace(batch, present=kept.where(kept.any(dim=1, keepdim=True), batch.present)))
-            loss = cross_entropy(said.logits, truth)
-            if said.alone.numel():
-                alone = cross_entropy(said.alone.mT, truth[:, None].expand(batch.present.shape), reduction="none")
-                loss = loss + _ALONE * (alone * batch.present).mean()
+            alone = cross_entropy(said.alone.mT, truth[:, None].expand(batch.present.shape), reduction="none")
+            loss = cross_entropy(said.logits, truth) + _ALONE * (alone * batch.present).mean()
             optimizer.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)

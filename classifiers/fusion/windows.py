@@ -55,7 +55,7 @@ class Windows:
                 self._start = tokenizer.token_to_id(START)
         if layout.wiring:
             self.places, self.neighbours = layout.wiring.read(rows)
-            self.present[TOPOLOGY] = (self.neighbours >= 0).any(axis=1)
+            self.present[TOPOLOGY] = self.neighbours.max(axis=1) >= 0
 
     def past(self, index: np.ndarray) -> np.ndarray:
         """The rows of each window, oldest first."""

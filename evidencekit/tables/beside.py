@@ -18,11 +18,12 @@ class Beside:
         if paths and not spec.streams:
             raise InputError("The run has no streams; leave --beside out.")
         self._spec, self._stamps = spec, dict[Path, tuple[int, int]]()
-        self._read = {file: self._tables(file) for file in (find_files(paths) if paths else [])}
-        for file in set(paths) & self._read.keys():
-            if not self._read[file]:
+        self._read: dict[Path, list[Table]] = {}
+        for file in find_files(paths) if paths else []:
+            if (tables := self._tables(file)) or not self._stamps[file][0]:
+                self._read[file] = tables
+            elif file in paths:
                 raise InputError(f"{file} is none of the run's streams ({', '.join(spec.streams)}); leave it out.")
-        self._read = {file: tables for file, tables in self._read.items() if tables}
         if absent := [name for name, one in spec.streams.items() if not any(belongs(t, one) for t in self.tables)]:
             log.warning("No file is of %s, so those columns are blank; --beside adds one.", " or of ".join(absent))
 

@@ -13,7 +13,7 @@ from evidencekit.tables.arrays import is_prose
 from evidencekit.tables.cells import as_names, column_cells, find_column, row_times
 from evidencekit.tables.infer import Inferred, infer_columns
 from evidencekit.tables.joining import MOST_COUNTED, case_tables, middle
-from evidencekit.tables.roles import modality_of, names_a_label
+from evidencekit.tables.roles import is_whole_clock, modality_of, names_a_label
 from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Spec, Stream, fold
 from evidencekit.tables.streams import Feed, asset_keys, belongs
 
@@ -59,7 +59,7 @@ def infer_streams(tables: Sequence[Table], given: Spec) -> tuple[Spec, list[str]
 
 
 def _found(tables: Sequence[Table], given: Spec) -> dict[str, Stream]:
-    """A file is a stream if it has a time, and few of the cases' columns. If it has their label too, it has none."""
+    """A file is a stream if it has a time, and few of the cases' readings. Unless it lacks their label, hardly any."""
     label = given.label.column if given.label else None
     first = next((table for table in tables if not label or find_column(table, label)), None)
     if first is None or (given.label and given.label.origin == "file"):
@@ -71,10 +71,10 @@ def _found(tables: Sequence[Table], given: Spec) -> dict[str, Stream]:
     for columns, alike in kinds.items():
         if columns == own or any(belongs(alike[0], stream) for stream in streams.values()):
             continue
-        seen = infer_columns(alike[:1], [], Spec())
+        seen = _seen(alike[0], Stream())
         readings = {fold(name) for name, role in seen.roles.items() if role == "measurement"} - {fold(label or "")}
         unlabelled = label is not None and fold(label) not in columns
-        if not seen.spec.time or len(readings & own) >= (len(readings) / 2 if unlabelled else 1):
+        if not seen.spec.time or len(readings & own) >= max(1, len(readings) / (2 if unlabelled else 10)):
             continue
         others = own.union(*(other for other in kinds if len(other & columns) * 2 <= len(other | columns)))
         blanks = {name: cells.null_count() for name, cells in alike[0].cells.items()}
@@ -83,6 +83,15 @@ def _found(tables: Sequence[Table], given: Spec) -> dict[str, Stream]:
         if stream.has and not belongs(first, stream):
             streams[_new_name(alike[0], streams)] = stream
     return streams
+
+
+def _seen(table: Table, stream: Stream) -> Inferred:
+    """What a stream's file would be as a table of its own, except that a log of one moment still has a time."""
+    said = Spec(time=stream.time, time_format=stream.time_format, day_first=stream.day_first)
+    seen = infer_columns([table], [], said)
+    clocks = [name for name, role in seen.roles.items() if role == "clock" and is_whole_clock(name)]
+    momentary = not seen.spec.time and clocks and table.cells[clocks[0]].n_unique() == 1
+    return infer_columns([table], [], said.but(time=clocks[:1])) if momentary else seen
 
 
 def _kind(table: Table) -> Stream | None:
@@ -107,9 +116,7 @@ def _completed(
     table = max(own, key=lambda one: one.height)
     kind = _kind(table)
     stream = kind.but(**stream.model_dump(exclude_defaults=True)) if kind else stream
-    seen = infer_columns(
-        [table], [], Spec(time=stream.time, time_format=stream.time_format, day_first=stream.day_first)
-    )
+    seen = _seen(table, stream)
     if not seen.spec.time:
         raise InputError(f"{table.source} shows no time; set `time` for the stream {name!r} in the spec.")
     on = dict(_shared_assets(table, seen, cases, of_cases)) if stream.on is None else stream.on
@@ -122,16 +129,16 @@ def _completed(
         return {part: _completed(part, one, own, cases, of_cases, False)[part] for part, one in parts.items()}
     steps = [_gaps(asset_keys(one, of_cases.spec.entity or []), at) for one, at in zip(cases, times, strict=True)]
     step, gaps = _typical(np.concatenate(steps)), _gaps(feed.placed["key"], feed.placed["time"])
-    match = stream.match or ("latest" if _regular(gaps) and _typical(gaps) > step / 3 else "window")
-    usual = step if match == "window" else 3 * _typical(gaps)
-    stream = stream.but(match=match, within=stream.within or float(f"{usual:.3g}"))
     readings = [
         column
         for column, role in seen.roles.items()
         if role in ("measurement", "label") and column not in on.values() and column in seen.spec.columns
         if not names_a_label(column, (of_cases.spec.label and of_cases.spec.label.column) or "label")
     ]
-    stream = _summarised(stream, table, seen, readings) if match == "window" else stream
+    log = _summarised(stream, table, seen, readings)
+    match = stream.match or ("latest" if _regular(gaps) and _typical(gaps) > step / 3 and not log.text else "window")
+    stream, usual = (log, step) if match == "window" else (stream, 3 * _typical(gaps))
+    stream = stream.but(match=match, within=stream.within or float(f"{usual:.3g}"))
     commonest = next(iter(Counter(map(modality_of, readings)).most_common(1)), (modality_of(""),))[0]
     guessed = "logs" if stream.text else name if commonest == modality_of("") else commonest
     return {name: stream.but(modality=stream.modality or guessed)}

@@ -87,7 +87,7 @@ def join_streams(cases: Sequence[Table], spec: Spec, tables: Sequence[Table], st
     """The cases, each with the columns of every stream in `tables`. With `strict`, each stream must meet some case."""
     times = [row_times(table, spec).to_numpy() for table in cases]
     store, added = Store(), [dict[str, list]() for _ in cases]
-    repairs, units = [Counter(table.repairs) for table in cases], {}
+    repairs, units = [Counter(table.repairs) for table in cases], dict[str, str]()
     for name, stream in spec.streams.items():
         feeds = [Feed(table, stream, middle(times)) for table in tables if belongs(table, stream)]
         parts, met = _parts(name, stream, feeds, spec), 0
@@ -97,7 +97,7 @@ def join_streams(cases: Sequence[Table], spec: Spec, tables: Sequence[Table], st
             for column, unit in feed.table.units.items():
                 units |= {f"{name}.{column}{how}": unit for how in ("", *(f" {how}" for how in SUMMARIES))}
         for at, (table, pool) in enumerate(zip(cases, pair(cases, feeds, name), strict=True)):
-            spans = pool and _Spans.of(pool, asset_keys(table, list(stream.on or {})), times[at], stream)
+            spans = _Spans.of(pool, asset_keys(table, list(stream.on or {})), times[at], stream) if pool else None
             for column, cells in _columns(name, parts, stream, spans, table):
                 added[at][column] = store.keep(cells)
             met += (taken := int(np.count_nonzero(spans.sizes)) if spans else 0)
@@ -119,7 +119,7 @@ def join_streams(cases: Sequence[Table], spec: Spec, tables: Sequence[Table], st
 def case_tables(tables: Sequence[Table], spec: Spec) -> list[Table]:
     if cases := [table for table in tables if not any(belongs(table, stream) for stream in spec.streams.values())]:
         return cases
-    raise InputError("Every file is one of the streams; add the file whose rows are to be judged.")
+    raise InputError("Every file is empty or one of the streams; add the file whose rows are to be judged.")
 
 
 def is_messages(column: str, spec: Spec) -> bool:

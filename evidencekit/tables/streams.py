@@ -33,18 +33,12 @@ def read_stream(file: Path, spec: Spec, store: Store, finished: bool = False) ->
     try:
         return read_tables(file, named[0].header if named else spec.header, store, finished)
     except NoRows as error:
-        quiet = [one for one in spec.streams.values() if one.match == "window" and (one in named or not one.files)]
-        if not (named or quiet):
-            raise
-        # Where its name and its header do not say which log it is, it can stand for only one.
-        names = error.names or (quiet[0].has if len(quiet) == 1 else [])
-        empty = pl.Series(dtype=pl.String)
-        table = Table(
-            str(file), dict.fromkeys(names, empty), pl.Series("row", [], pl.Int64), {}, {}, {}, Head([], [], 0)
-        )
-        if not any(belongs(table, stream) for stream in spec.streams.values()):
-            raise
-        return [table]
+        logs = {name: one for name, one in spec.streams.items() if one.match == "window" and not one.files}
+        # With no header either, it is taken for the log that it is named after, or for the only one.
+        likely = named or [one for name, one in logs.items() if fold(name) in fold(file.name) or len(logs) == 1]
+        cells = dict.fromkeys(error.names or (likely[0].has if likely else []), pl.Series(dtype=pl.String))
+        table = Table(str(file), cells, pl.Series("row", [], pl.Int64), {}, {}, {}, Head([], [], 0))
+        return [table] if any(belongs(table, stream) for stream in spec.streams.values()) else []
 
 
 def asset_keys(table: Table, names: Sequence[str]) -> pl.Series:

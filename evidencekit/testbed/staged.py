@@ -64,7 +64,7 @@ def simulate_staged(seed: int = 0, episodes: int = STAGED_EPISODES) -> Staged:
             recorded = rows.filter(_recorded(every, rng).ravel())
             parts[name].append(recorded.select(pl.col("time") - pl.duration(seconds=early), "host", *apart[name]))
         lines = [(times[step], HOSTS[site], text) for step, site, text in log_lines(events, STAGED_STEPS, rng)]
-        early_ms = pl.Series(rng.integers(1000 * STEP_SECONDS, size=len(lines)))
+        early_ms = pl.lit(rng.integers(1000 * STEP_SECONDS, size=len(lines)))
         written = pl.DataFrame(lines, ["time", "host", "message"], orient="row")
         parts["logs"].append(written.with_columns(_moment() - pl.duration(milliseconds=early_ms)))
         truth += [_truth(number, campaign, times) for campaign in campaigns]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from evidencekit.classifiers.fusion.figures import Findings
+from evidencekit.classifiers.fusion.figures import FALSE_POSITIVES, Findings
 from evidencekit.classifiers.fusion.sizes import SIZES
 from evidencekit.errors import InputError
 from evidencekit.explainers.topology import Topology, load_topology
@@ -63,7 +63,7 @@ def fusion_train(
     check_range("episodes", episodes, 12, 5000)
     if size not in SIZES:
         raise InputError(f"There is no size {size!r}; choose from {', '.join(SIZES)}.")
-    folder, truth = RunFolder(Path(out)), None
+    folder, truth, named = RunFolder(Path(out)), None, None if bert is None else str(bert)
     files, tests = (files_outside(folder, as_paths(paths)) for paths in (data, test))
     if files and episodes:
         raise InputError("--episodes is for simulated data; give it or files, not both.")
@@ -71,13 +71,15 @@ def fusion_train(
         if label or spec or benign or group or tests or topology:
             raise InputError("No data was given; name your files, or leave out the options that describe them.")
         files, spec, topology, truth = _simulated(folder, seed, episodes, overwrite)
-    given, graph = given_spec(spec, label, group), topology and load_topology(Path(topology))
+    given, graph = given_spec(spec, label, group), load_topology(Path(topology)) if topology else None
+
+    budget = FALSE_POSITIVES if false_alarm_rate is None else false_alarm_rate
 
     def make(scratch: Path) -> None:
         prepared = prepare(files, tests, given, as_list(benign), seed, messages=True)
-        study = study_of(prepared, graph or None, size, window, bert and str(bert), effort, seed)
+        study = study_of(prepared, graph, size, window, named, effort, seed)
         strikes = None if truth is None else strike_rows(prepared, truth)
-        _train(scratch, study, prepared, strikes, size, effort, false_alarm_rate, seed)
+        _train(scratch, study, prepared, strikes, size, effort, budget, seed)
 
     inputs = {
         "data": [file_identity(path, given)[1:] for path in files],
@@ -85,11 +87,11 @@ def fusion_train(
         "spec": given.model_dump(by_alias=True, exclude_defaults=True),
         "benign values": as_list(benign),
         "topology": topology and file_hash(Path(topology)),
-        "false-alarm rate": false_alarm_rate,
+        "false-alarm rate": budget,
     }
-    settings = {"size": size, "bert": bert and str(bert), "window": window, "effort": effort, "seed": seed}
+    settings = {"size": size, "bert": named, "window": window, "effort": effort, "seed": seed}
     folder.ensure(FUSION, inputs | settings, make, overwrite)
-    folder.remember(false_alarm_rate=false_alarm_rate)
+    folder.remember(false_alarm_rate=budget)
     found = folder.read(_FINDINGS, Findings)
     if not (folder.path / REPORT).exists():
         from evidencekit.classifiers.fusion.report import render_findings
@@ -138,7 +140,7 @@ def study_of(
     check_enough(side)
     # Rows without a time or an entity may be sorted by class, and their neighbours would then give the label away.
     window = window or (WINDOW if spec.time or spec.entity else 1)
-    wiring = topology and _wiring(topology, prepared)
+    wiring = _wiring(topology, prepared) if topology else None
     material = Material(prepared.rows, side, spec, class_decision(prepared), SIZES[size], window, wiring, bert)
     return choose_study(material, effort, seed)
 
@@ -163,7 +165,7 @@ def _train(
     strikes: np.ndarray | None,
     size: str,
     effort: float,
-    budget: float | None,
+    budget: float,
     seed: int,
 ) -> None:
     from evidencekit.classifiers.fusion.baselines import boosting
@@ -181,6 +183,10 @@ def _train(
     notes = [*prepared.notes, *study.notes]
     notes += [f"Left out as a leak: {leak.name} ({leak.reason})." for leak in prepared.leaks]
     notes += [f"Repairs: {'; '.join(f'{how} {n:,}' for how, n in prepared.repairs.items())}."] * bool(prepared.repairs)
+    if (threshold := fusion.contents.calibration.alarm_threshold(budget)) > 0.5:
+        notes.append(
+            f"To keep false positives to {budget:.2%} on validation, an attack needs a probability of {threshold:.2f}."
+        )
     found = Findings(
         spec.simulated,
         prepared.split.method,
@@ -189,7 +195,7 @@ def _train(
         size,
         sum(weights.numel() for weights in fusion.network.parameters()),
         layout.encoders,
-        test.scored(judged.probabilities, fusion.contents.calibration.alarm_threshold(budget)),
+        test.scored(judged.probabilities, threshold),
         {name: test.scored(own) for name, own in judged.alone.items()},
         {"boosting": test.scored(boosting(study.lesson, test.index, seed)), "majority": test.scored(majority)},
         test.weights(judged.weights),

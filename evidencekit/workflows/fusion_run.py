@@ -10,6 +10,7 @@ import polars as pl
 
 from evidencekit.cases import Verdict
 from evidencekit.classifiers.fusion.detector import Fusion, Judged, identity_of
+from evidencekit.classifiers.fusion.figures import FALSE_POSITIVES
 from evidencekit.classifiers.fusion.outputs import as_outputs
 from evidencekit.early_warning import Outlook
 from evidencekit.errors import InputError
@@ -58,8 +59,8 @@ class FusionDetector:
         self.fusion = Fusion.load(self.folder.path / FUSION_MODEL)
         self.spec, self.decision = Spec.model_validate(self.fusion.contents.spec), self.fusion.contents.decision
 
-    def budget(self, false_alarm_rate: float | None) -> float | None:
-        return budget_of(self.folder, false_alarm_rate)
+    def budget(self, false_alarm_rate: float | None) -> float:
+        return FALSE_POSITIVES if (rate := budget_of(self.folder, false_alarm_rate)) is None else rate
 
     def read(self, data: Paths) -> Rows:
         tables = read_all(as_paths(data), self.spec)
@@ -83,11 +84,13 @@ class FusionDetector:
     ) -> list[FusionVerdict]:
         contents, taken, labels = self.fusion.contents, rows.take(index), self.decision.labels
         answers = decide(judged.probabilities, self.decision.attacks, contents.calibration.alarm_threshold(budget))
-        doubts, heard = contents.doubts(taken, judged), [_heard(judged, name, labels) for name in judged.alone]
+        doubts, heard = contents.doubts(taken, judged), {name: _heard(judged, name, labels) for name in judged.alone}
         about = zip(taken.ids(), *taken.about.select("source", "row", "time"), taken.assets(), strict=True)
         return [
             FusionVerdict(
-                *place,
+                name,
+                source,
+                row,
                 self.decision.answers[answer],
                 dict(zip(labels, odds, strict=True)),
                 (*doubts_about(odds, answer, self.decision), *doubts.get(at, ())),
@@ -95,9 +98,9 @@ class FusionDetector:
                 outlook=outlooks[at] if outlooks else None,
                 asset=asset,
                 time=time,
-                modalities={name: own[at] for name, own in zip(judged.alone, heard, strict=True)},
+                modalities={modality: own[at] for modality, own in heard.items()},
             )
-            for at, ((*place, time, asset), odds, answer) in enumerate(
+            for at, ((name, source, row, time, asset), odds, answer) in enumerate(
                 zip(about, judged.probabilities.tolist(), answers.tolist(), strict=True)
             )
         ]

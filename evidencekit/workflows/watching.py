@@ -52,7 +52,7 @@ def watch(
 ) -> Generator[Verdict | EnsembleVerdict]:
     """The verdicts that `predict` gives, on the rows of `file` that no earlier call gave one. `-` is standard input.
 
-    Each has an `outlook`: the vote of its entity's latest rows, and its risk. `beside` has the files of a run's streams.
+    Each has an `outlook`: its entity's risk, and the vote of its latest rows. `beside` has the files of any streams.
     It waits for more rows, unless `once` is set. With `new`, a first call takes old rows only as history.
     The place in the file is kept in the file `state`, which is under the run by default, and `restart` forgets it.
     """

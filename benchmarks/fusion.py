@@ -1,0 +1,151 @@
+"""The fusion detector: its targets on the simulated testbed, and a table against its peers on four data sets.
+
+On two cores, `testbed` takes about 3 minutes, and the four tables about 40 together.
+"""
+
+import json
+import time
+from collections import defaultdict
+from functools import partial
+
+import fusion_data
+import fusion_peers
+import numpy as np
+import polars as pl
+from harness import COMMAND, SPECS, Figure, at_least, main, measure, per_second, substation_folds
+
+import evidencekit
+from evidencekit.classifiers.fusion.baselines import boosting
+from evidencekit.classifiers.fusion.figures import Warnings
+from evidencekit.classifiers.fusion.layout import fit_layout
+from evidencekit.classifiers.fusion.trial import Trial
+from evidencekit.explainers.topology import Topology, load_topology
+from evidencekit.qa_builders.prepare import prepare
+from evidencekit.readers import read_tables
+from evidencekit.tables.baselines import Baselines
+from evidencekit.tables.reading import read_first
+from evidencekit.tables.spec import load_spec
+from evidencekit.tables.splits import TRAIN
+from evidencekit.testbed import simulate_staged, staged_spec
+from evidencekit.workflows.fusion import study_of
+
+PEERS = {
+    "SVM": fusion_peers.svm,
+    "random forest": fusion_peers.random_forest,
+    "boosting on windows": lambda study, index: boosting(study.lesson, index, 0),
+    "LSTM": partial(fusion_peers.network, fusion_peers.Recurrent),
+    "1-D CNN": partial(fusion_peers.network, fusion_peers.Convolutional),
+    "transformer": partial(fusion_peers.network, fusion_peers.Attending),
+    "MAD-GAN": fusion_peers.mad_gan,
+}
+
+
+def at_most(name, value, target, unit):
+    return Figure(name, f"{value:.3g} {unit}", f"at most {target}", value <= target)
+
+
+def joins(data, scratch):
+    """Every cell of the authors' merged workbooks that comes from the sampled values."""
+    for run in ("811/8111a", "821/8211a"):
+        folder = data / "qut-zss-2023-goose" / run
+        [joined] = read_first(sorted(folder.glob("*.csv")), fusion_data.sampled_values("nearest"))[0]
+        theirs = read_tables(folder / "QUTZS_final.xlsx")[0].cells
+        names = {name: "{2}.{0}".format(*name.rpartition("_")) for name in theirs if "_sv" in name}
+        same = pl.concat([joined.cells[own] == theirs[name] for name, own in names.items() if "APPID" not in name])
+        yield at_least(f"{folder.name}: share of {len(same):,} cells as in the workbook", same.sum() / len(same), 1)
+
+
+def testbed(data, scratch):
+    """As a user runs it, with every default."""
+    run = scratch / "testbed"
+    finished = measure(COMMAND, "fusion", "train", "--out", run, "--json")
+    found = json.loads(finished.output)
+    yield at_least("testbed (simulated): accuracy", found["scores"]["accuracy"], 0.954)
+    yield at_most("testbed: false positives", 100 * found["scores"]["false_alarm_rate"], 1.3, "%")
+    yield Figure("testbed: early warning", Warnings(**found["warnings"]).words)
+    yield at_most(f"fusion train, {found['parameters']:,} parameters", finished.seconds / 60, 15, "minutes")
+    predicted = measure(COMMAND, "fusion", "predict", run, run / "microgrid/streams")
+    rate = predicted.output.count("\n") / predicted.seconds
+    yield Figure("fusion predict", f"{predicted.seconds:.1f} s, {rate:,.0f} rows/s, {predicted.gigabytes:.2f} GB")
+
+    detector = evidencekit.FusionDetector(run)
+    rows = detector.read(simulate_staged(1, 24).save(scratch / "new"))
+    windows, index, seconds = detector.fusion.windows(rows), np.arange(len(rows)), []
+    for at in index[:2000, None]:
+        start = time.perf_counter()
+        detector.fusion.judge(windows, at)
+        seconds.append(time.perf_counter() - start)
+    yield at_most("one window alone, mean", 1000 * np.mean(seconds), 6.5, "ms")
+    yield Figure("one window alone, 95th percentile", f"{1000 * np.quantile(seconds, 0.95):.3g} ms")
+    rate = per_second(lambda: detector.judge(rows, index), len(index))
+    yield Figure("in batches, from rows", f"{rate:,.0f} windows/s", "at least 1,500", rate >= 1500)
+
+
+def compared(train, test, spec, topology):
+    """Each model's scores on one split, and the detector's warnings."""
+    prepared = prepare(train, test, spec, [], 0, messages=True)
+    rows, study = prepared.rows, study_of(prepared, topology)
+    trial, encoders = Trial(study, rows, prepared.split, prepared.spec), study.contents.layout.encoders
+    parts = {f"{name} alone": [name] for name in encoders}
+    for encoder in dict.fromkeys(encoders.values()):
+        if rest := [name for name, own in encoders.items() if own != encoder]:
+            parts[f"without the encoder for {encoder}"] = rest
+    models = {"fusion": study.train(1.0, 0), "without cross-attention": study.train(1.0, 0, cross_attention=False)}
+    models |= {name: study.train(1.0, 0, modalities) for name, modalities in parts.items()}
+    said = {name: model.judge(study.lesson.windows, trial.index).probabilities for name, model in models.items()}
+    said |= {name: peer(study, trial.index) for name, peer in PEERS.items()}
+    trained, labels = prepared.split.side == TRAIN, study.contents.decision.labels
+    whole = fit_layout(rows, trained, prepared.spec, 1, None, wary=False)
+    said["boosting on rows"] = Baselines(whole.features, whole.benign, rows, trained, labels, 0).boosting(
+        rows, trial.index
+    )
+    return {name: trial.scored(own) for name, own in said.items()}, trial.warnings(models["fusion"])[0], study.notes
+
+
+def table(name, splits, topology=None, held=False):
+    """Means over the splits. With `held`, the detector has to keep up with the better boosting."""
+    found = defaultdict(list)
+    for number, (train, test, spec) in enumerate(splits, 1):
+        scores, warnings, notes = compared(train, test, spec, topology)
+        yield Figure(f"{name}, split {number}", " ".join([warnings.words, *notes]))
+        for model, one in scores.items():
+            found[model].append([one.macro_f1, one.accuracy, one.attack_macro_f1, one.false_alarm_rate])
+    means = {model: np.mean(own, axis=0) for model, own in found.items()}
+    for model, (f1, accuracy, binary, false) in means.items():
+        folds = " / ".join(f"{one[0]:.3f}" for one in found[model])
+        by_class = f"macro-F1 {f1:.3f} ({folds}), accuracy {accuracy:.3f}, " * (model != "MAD-GAN")
+        yield Figure(f"{name}: {model}", f"{by_class}attack-or-not F1 {binary:.3f}, false positives {false:.3f}")
+    alone = np.array([own for model, own in means.items() if model.endswith(" alone")])
+    for what, gain in {
+        "best": means["fusion"] - alone.max(axis=0),
+        "mean": means["fusion"] - alone.mean(axis=0),
+    }.items():
+        yield Figure(
+            f"{name}: gain over the {what} single modality", f"macro-F1 {gain[0]:+.3f}, accuracy {gain[1]:+.3f}"
+        )
+    if held:
+        boosted = max(own[0] for model, own in means.items() if model.startswith("boosting"))
+        yield at_least(f"{name}: macro-F1 less the better boosting's", means["fusion"][0] - boosted, -0.01)
+
+
+def testbed_table(data, scratch):
+    staged = simulate_staged(0)
+    splits = [([staged.save(scratch / "staged")], [], staged_spec())]
+    yield from table("testbed (simulated)", splits, Topology.model_validate(staged.topology), held=True)
+
+
+def substation(data, scratch):
+    splits = [(train, test, load_spec(SPECS / "qut_goose.toml")) for _, train, test in substation_folds(data)]
+    yield from table("substation (simulated)", splits, load_topology(SPECS / "qut_topology.json"), held=True)
+
+
+def reslab(data, scratch):
+    yield from table("RESLab", fusion_data.reslab_folds(data))
+
+
+def tennessee_eastman(data, scratch):
+    yield from table("Tennessee Eastman (simulated)", fusion_data.tennessee_eastman(data, scratch))
+
+
+if __name__ == "__main__":
+    main(__doc__, joins, testbed, testbed_table, substation, reslab, tennessee_eastman)
