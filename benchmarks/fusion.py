@@ -32,7 +32,7 @@ from evidencekit.workflows.fusion import study_of
 PEERS = {
     "SVM": fusion_peers.svm,
     "random forest": fusion_peers.random_forest,
-    "boosting on windows": lambda study, index: boosting(study.lesson, index, 0),
+    "boosting on windows": lambda study, index: boosting(study.lesson, study.lesson.train, index, 0),
     "LSTM": partial(fusion_peers.network, fusion_peers.Recurrent),
     "1-D CNN": partial(fusion_peers.network, fusion_peers.Convolutional),
     "transformer": partial(fusion_peers.network, fusion_peers.Attending),

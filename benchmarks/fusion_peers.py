@@ -15,19 +15,13 @@ from torch import nn
 from evidencekit.classifiers.fusion.baselines import flattened
 from evidencekit.classifiers.fusion.detector import Fusion
 from evidencekit.classifiers.fusion.network import Said
-from evidencekit.tables.arrays import thinned
 
 WIDTH = 64
 
 
-def sample(study, most):
-    classes = study.lesson.classes
-    return thinned(np.isin(np.arange(len(classes)), study.lesson.train), classes, most)
-
-
 def svm(study, index):
     """C and gamma are chosen on validation. The kernel is worked out by matrix products, which is far faster."""
-    lesson, fitted = study.lesson, sample(study, 10_000)
+    lesson, fitted = study.lesson, study.lesson.sample(10_000)
     checked = np.random.default_rng(0).permutation(study.validation)[:4000]
     x, y = flattened(lesson.windows, fitted), lesson.classes[fitted]
     apart = [euclidean_distances(flattened(lesson.windows, own), x, squared=True) for own in (fitted, checked, index)]
@@ -41,7 +35,7 @@ def svm(study, index):
 
 
 def random_forest(study, index):
-    lesson, fitted = study.lesson, sample(study, 40_000)
+    lesson, fitted = study.lesson, study.lesson.sample(40_000)
     model = RandomForestClassifier(100, class_weight=dict(enumerate(lesson.class_weights)), random_state=0)
     return model.fit(flattened(lesson.windows, fitted), lesson.classes[fitted]).predict_proba(
         flattened(lesson.windows, index)

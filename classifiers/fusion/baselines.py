@@ -5,22 +5,24 @@ from functools import reduce
 import numpy as np
 from scipy.sparse import coo_array
 
-from evidencekit.tables.arrays import in_blocks, thinned
+from evidencekit.tables.arrays import in_blocks
 from evidencekit.tables.baselines import fit_boosting
 
 from .training import Lesson
 from .windows import Windows
 
-_MOST_WORDS, _MOST_CELLS = 200, 25_000_000
+_MOST_WORDS, _MOST_CELLS = 200, 15_000_000
+_REPEATED = ("", "mean", "peak", "offset")
+"""The means of these over a window say what those of the values do."""
 
 
 def flattened(windows: Windows, index: np.ndarray) -> np.ndarray:
     """For each window: its latest row, its mean row, its neighbours' mean row, and how often it has each word."""
-    past, kept = windows.past(index), [flag for one in windows.layout.modalities for flag in one.distinct]
-    parts = [windows.values[index][:, kept]]
-    groups = [past] * (past.shape[1] > 1) + ([windows.neighbours[index]] if windows.layout.wiring else [])
-    for rows in groups:
-        total = reduce(np.add, (windows.values[column] for column in rows.T))[:, kept]
+    past = windows.past(index)
+    derivations = np.array([how for one in windows.layout.modalities for how in one.derivations])
+    parts, averaged = [windows.values[index][:, derivations != ""]], ~np.isin(derivations, _REPEATED)
+    for rows in [past] * (past.shape[1] > 1) + ([windows.neighbours[index]] if windows.layout.wiring else []):
+        total = reduce(np.add, (windows.values[column][:, averaged] for column in rows.T))
         parts.append(total / (rows >= 0).sum(axis=1, keepdims=True).clip(1))
     for tokens in windows.tokens.values():
         uses = np.bincount(tokens.ravel())
@@ -32,9 +34,13 @@ def flattened(windows: Windows, index: np.ndarray) -> np.ndarray:
     return np.hstack(parts, dtype=np.float32)
 
 
-def boosting(lesson: Lesson, index: np.ndarray, seed: int) -> np.ndarray:
-    """Its probabilities for the windows at `index`."""
-    windows, train = lesson.windows, np.isin(np.arange(len(lesson.classes)), lesson.train)
-    fitted = thinned(train, lesson.classes, _MOST_CELLS // flattened(windows, index[:1]).shape[1])
+def affordable(lesson: Lesson) -> np.ndarray:
+    """As many training windows as boosting fits in about the time that the compact detector takes."""
+    return lesson.sample(_MOST_CELLS // flattened(lesson.windows, lesson.train[:1]).shape[1])
+
+
+def boosting(lesson: Lesson, fitted: np.ndarray, index: np.ndarray, seed: int) -> np.ndarray:
+    """Its probabilities for the windows at `index`, once fitted on those at `fitted`."""
+    windows = lesson.windows
     model = fit_boosting(flattened(windows, fitted), lesson.classes[fitted], seed)
     return np.concatenate([model.predict_proba(flattened(windows, block)) for block in in_blocks(index)])

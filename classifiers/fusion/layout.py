@@ -39,9 +39,12 @@ class Modality:
         return 1 + sum(channel.width for channel in self.channels)
 
     @property
-    def distinct(self) -> list[bool]:
-        """Whether each of its numbers tells a tree anything new. A distance only puts a rank on another scale."""
-        return [True, *(not (one.spread and at == 1) for one in self.channels for at in range(one.width))]
+    def derivations(self) -> list[str]:
+        """Of each of its numbers. A distance has none, since to a tree it is only the rank on another scale."""
+        own = (
+            "" if one.spread and at == 1 else one.feature.derivation for one in self.channels for at in range(one.width)
+        )
+        return ["value", *own]
 
     def lines(self, rows: Rows) -> pl.Series:
         said = pl.DataFrame({str(at): rows.values[name] for at, name in enumerate(self.texts)})

@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from evidencekit.llm.precision import device
 from evidencekit.progress import progress_bar
+from evidencekit.tables.arrays import thinned
 
 from .network import Said
 from .sizes import Size
@@ -28,6 +29,10 @@ class Lesson:
     windows: Windows
     classes: np.ndarray
     train: np.ndarray
+
+    def sample(self, most: int) -> np.ndarray:
+        """Of the training windows. Rare classes keep theirs."""
+        return thinned(np.isin(np.arange(len(self.classes)), self.train), self.classes, most)
 
     @property
     def class_weights(self) -> np.ndarray:

@@ -13,6 +13,7 @@ from evidencekit.progress import log
 from evidencekit.readers import Columns, Store, Table, is_missing, parse_numbers
 from evidencekit.readers.columns import ahead
 from evidencekit.tables.cells import as_names, column_cells, find_column, row_times
+from evidencekit.tables.joining import is_messages
 from evidencekit.tables.labels import row_classes
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Spec
@@ -100,6 +101,8 @@ def _cast_values(table: Table, spec: Spec, repairs: Counter[str]) -> Iterator[tu
             if category:
                 typed = as_names(cells).str.to_lowercase()
                 repairs["blank cells"] += typed.null_count()
+                quiet = (at for at, name in enumerate(names) if is_messages(name, spec))
+                repairs["blank cells"] -= sum(typed.slice(at * height, height).null_count() for at in quiet)
             else:
                 typed = _numbers(cells, names, table, spec, repairs)
             yield from ((name, typed.slice(at * height, height).alias(name)) for at, name in enumerate(names))

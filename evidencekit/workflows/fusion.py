@@ -168,7 +168,7 @@ def _train(
     budget: float,
     seed: int,
 ) -> None:
-    from evidencekit.classifiers.fusion.baselines import boosting
+    from evidencekit.classifiers.fusion.baselines import affordable, boosting
     from evidencekit.classifiers.fusion.detector import identity_of
     from evidencekit.classifiers.fusion.trial import Trial
 
@@ -187,6 +187,8 @@ def _train(
         notes.append(
             f"To keep false positives to {budget:.2%} on validation, an attack needs a probability of {threshold:.2f}."
         )
+    if len(fitted := affordable(study.lesson)) < len(study.lesson.train):
+        notes.append(f"To save time, boosting was fitted on {len(fitted):,} of the training windows.")
     found = Findings(
         spec.simulated,
         prepared.split.method,
@@ -197,7 +199,7 @@ def _train(
         layout.encoders,
         test.scored(judged.probabilities, threshold),
         {name: test.scored(own) for name, own in judged.alone.items()},
-        {"boosting": test.scored(boosting(study.lesson, test.index, seed)), "majority": test.scored(majority)},
+        {"boosting": test.scored(boosting(study.lesson, fitted, test.index, seed)), "majority": test.scored(majority)},
         test.weights(judged.weights),
         *test.warnings(fusion),
         [answer.label for answer in study.contents.decision.answers if answer.kind != "attack"],
