@@ -7,6 +7,7 @@ import json
 import time
 from collections import defaultdict
 from functools import partial
+from itertools import islice
 
 import fusion_data
 import fusion_peers
@@ -48,7 +49,7 @@ def joins(data, scratch):
     """Every cell of the authors' merged workbooks that comes from the sampled values."""
     for run in ("811/8111a", "821/8211a"):
         folder = data / "qut-zss-2023-goose" / run
-        [joined] = read_first(sorted(folder.glob("*.csv")), fusion_data.sampled_values("nearest"))[0]
+        [joined] = read_first(sorted(folder.glob("*.csv")), fusion_data.sampled_values("nearest")).tables
         theirs = read_tables(folder / "QUTZS_final.xlsx")[0].cells
         names = {name: "{2}.{0}".format(*name.rpartition("_")) for name in theirs if "_sv" in name}
         same = pl.concat([joined.cells[own] == theirs[name] for name, own in names.items() if "APPID" not in name])
@@ -62,6 +63,11 @@ def testbed(data, scratch):
     found = json.loads(finished.output)
     yield at_least("testbed (simulated): accuracy", found["scores"]["accuracy"], 0.954)
     yield at_most("testbed: false positives", 100 * found["scores"]["false_alarm_rate"], 1.3, "%")
+    free = found["likeliest"]
+    yield Figure(
+        "testbed: without the budget",
+        f"accuracy {free['accuracy']:.3f}, false positives {free['false_alarm_rate']:.2%}",
+    )
     yield Figure("testbed: early warning", Warnings(**found["warnings"]).words)
     yield at_most(f"fusion train, {found['parameters']:,} parameters", finished.seconds / 60, 15, "minutes")
     predicted = measure(COMMAND, "fusion", "predict", run, run / "microgrid/streams")
@@ -75,10 +81,32 @@ def testbed(data, scratch):
         start = time.perf_counter()
         detector.fusion.judge(windows, at)
         seconds.append(time.perf_counter() - start)
-    yield at_most("one window alone, mean", 1000 * np.mean(seconds), 6.5, "ms")
+    yield at_most("one prepared window alone, mean", 1000 * np.mean(seconds), 6.5, "ms")
     yield Figure("one window alone, 95th percentile", f"{1000 * np.quantile(seconds, 0.95):.3g} ms")
+    header, *lines = (scratch / "new/streams/traffic-simulated.csv").read_text().splitlines(keepends=True)
+    (log := scratch / "live.csv").write_text("".join([header, *lines[:400]]))
+    verdicts, seconds = evidencekit.watch(detector, log, beside=scratch / "new/streams"), []
+    list(islice(verdicts, 400))
+    for line in lines[400:500]:
+        with log.open("a") as file:
+            file.write(line)
+        start = time.perf_counter()
+        next(verdicts)
+        seconds.append(time.perf_counter() - start)
+    verdicts.close()
+    yield Figure("watch, from a written row to its verdict, median", f"{1000 * np.median(seconds):.0f} ms")
     rate = per_second(lambda: detector.judge(rows, index), len(index))
     yield Figure("in batches, from rows", f"{rate:,.0f} windows/s", "at least 1,500", rate >= 1500)
+
+
+def reasoner(data, scratch):
+    """A language model over the testbed's detector, with the `quick` preset, on the same test windows."""
+    detector = evidencekit.fusion_train(scratch / "testbed")
+    run, outputs = scratch / "reasoner", scratch / "testbed/for-reasoner/outputs.csv"
+    evidencekit.build_ensemble(outputs, run, benign="normal", preset="quick")
+    evidencekit.tune(run)
+    found = f"{evidencekit.evaluate(run).accuracy:.3f}, and the detector's {detector.likeliest.accuracy:.3f}"
+    yield Figure("testbed (simulated): a reasoner's accuracy", found)
 
 
 def compared(train, test, spec, topology):
@@ -103,7 +131,7 @@ def compared(train, test, spec, topology):
 
 
 def table(name, splits, topology=None, held=False):
-    """Means over the splits. With `held`, the detector has to keep up with the better boosting."""
+    """Means over the splits, each model taking its likeliest class. `held` sets a target by boosting."""
     found = defaultdict(list)
     for number, (train, test, spec) in enumerate(splits, 1):
         scores, warnings, notes = compared(train, test, spec, topology)
@@ -148,4 +176,4 @@ def tennessee_eastman(data, scratch):
 
 
 if __name__ == "__main__":
-    main(__doc__, joins, testbed, testbed_table, substation, reslab, tennessee_eastman)
+    main(__doc__, joins, testbed, reasoner, testbed_table, substation, reslab, tennessee_eastman, reuse=True)

@@ -38,7 +38,7 @@ def reslab_folds(data):
     alerts = sorted((folder / "snort").iterdir())
     for fold in range(3):
         test = runs[fold::3]
-        yield [*(run for run in runs if run not in test), *alerts], [*test, *alerts], spec
+        yield [*(run for run in runs if run not in test), *alerts], test, spec
 
 
 def tennessee_eastman(data, scratch):

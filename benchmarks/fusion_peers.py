@@ -20,7 +20,7 @@ WIDTH = 64
 
 
 def svm(study, index):
-    """C and gamma are chosen on validation. The kernel is worked out by matrix products, which is far faster."""
+    """On at most 10,000 windows, since its cost grows with their square. C and gamma are chosen on validation."""
     lesson, fitted = study.lesson, study.lesson.sample(10_000)
     checked = np.random.default_rng(0).permutation(study.validation)[:4000]
     x, y = flattened(lesson.windows, fitted), lesson.classes[fitted]
@@ -35,7 +35,7 @@ def svm(study, index):
 
 
 def random_forest(study, index):
-    lesson, fitted = study.lesson, study.lesson.sample(40_000)
+    lesson, fitted = study.lesson, study.lesson.train
     model = RandomForestClassifier(100, class_weight=dict(enumerate(lesson.class_weights)), random_state=0)
     return model.fit(flattened(lesson.windows, fitted), lesson.classes[fitted]).predict_proba(
         flattened(lesson.windows, index)
@@ -48,7 +48,7 @@ class Recurrent(nn.Module):
         self.lstm, self.width = nn.LSTM(WIDTH, WIDTH, 2, batch_first=True, bidirectional=True), 2 * WIDTH
 
     def forward(self, rows):
-        return self.lstm(rows)[0][:, -1]
+        return torch.cat([*self.lstm(rows)[1][0][-2:]], dim=1)
 
 
 class Convolutional(nn.Module):

@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from evidencekit.errors import InputError
-from evidencekit.readers import Table, find_files
+from evidencekit.readers import Table
 from evidencekit.tables.casting import load_rows
 from evidencekit.tables.infer import Inferred, infer_counters, infer_spec
 from evidencekit.tables.labels import add_spellings, repeated_classes
 from evidencekit.tables.leaks import FREE_TEXT, Leak, find_leaks, find_padding
-from evidencekit.tables.reading import read_all, read_first
+from evidencekit.tables.reading import read_first
 from evidencekit.tables.roles import Role
 from evidencekit.tables.rows import Rows
-from evidencekit.tables.spec import Column, Spec, matches
+from evidencekit.tables.spec import Spec, matches
 from evidencekit.tables.splits import TRAIN, Split, split_rows
 
 
@@ -35,10 +34,8 @@ def prepare(
     data: Sequence[Path], test: Sequence[Path], given: Spec, benign: Sequence[str], seed: int, messages: bool = False
 ) -> Prepared:
     """With `messages`, free text stays in, for a model that can read it."""
-    if test and (both := {file.resolve() for file in find_files(data)} & {file.resolve() for file in find_files(test)}):
-        raise InputError(f"{min(both)} is in both the data and --test; give it as only one of them.")
-    tables, given, joins = read_first(data, given)
-    tests = read_all(test, given.but(columns=dict.fromkeys(tables[0].cells, Column()))) if test else []
+    read = read_first(data, given, test)
+    tables, tests, given = read.tables, read.tests, read.spec
     inferred = infer_spec(tables, tests, given, benign)
     if inferred.spec.classes.keys() != given.classes.keys():
         inferred = _merged(inferred)
@@ -56,7 +53,7 @@ def prepare(
     if unlabelled := rows.about["label"].null_count():
         repairs["rows without a label, kept only as history"] = unlabelled
     notes = [
-        *joins,
+        *read.notes,
         *inferred.notes,
         *split.notes,
         *decisive,

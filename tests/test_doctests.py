@@ -6,6 +6,7 @@ import importlib
 import pytest
 
 MODULES = [
+    "early_warning",
     "explainers.faithfulness",
     "explainers.incidents",
     "explainers.rules",
@@ -17,6 +18,7 @@ MODULES = [
     "readers.phasor_names",
     "readers.text",
     "readers.times",
+    "saving",
     "tables.derive",
     "tables.items",
     "tables.roles",

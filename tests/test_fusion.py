@@ -15,7 +15,7 @@ import evidencekit
 from evidencekit.cases import Answer, Decision
 from evidencekit.classifiers.fusion.alarms import Watch
 from evidencekit.classifiers.fusion.detector import Judged
-from evidencekit.classifiers.fusion.encoders import bert_settings
+from evidencekit.classifiers.fusion.encoders import Bert
 from evidencekit.classifiers.fusion.network import FusionNetwork
 from evidencekit.classifiers.fusion.sizes import SIZES
 from evidencekit.classifiers.fusion.words import fit_tokenizer, tokenise
@@ -106,6 +106,8 @@ def test_a_modality_may_be_absent_for_a_moment_or_from_a_file(detector, tmp_path
         assert flooded.label == "flood" and flooded.modalities["power"] is None
         assert sum(one.weight for one in flooded.modalities.values() if one) == pytest.approx(1, abs=1e-3)
         assert "power is absent, as it never was in training" in flooded.review
+    unlogged = evidencekit.fusion_predict(detector, saved(tmp_path / "unlogged.csv", site.drop("message")))
+    assert all(one.modalities["logs"] is None and one.needs_review for one in unlogged)
     with pytest.raises(InputError, match="has no column"):
         evidencekit.fusion_predict(detector, saved(tmp_path / "other.csv", site.select("time", "relay")))
 
@@ -128,6 +130,23 @@ def test_no_line_can_spell_a_special_token():
     assert not {0, 2} & set(tokens[0, :10].tolist()) and not tokens[1].any()
 
 
+def test_a_message_gives_away_neither_its_label_nor_an_address(tmp_path):
+    log = make_log()
+    noted = log.select("noise", "label", note=pl.format("ticket {} closed as {}", "packets", "label"))
+    logged = noted.with_columns(line=pl.format("link {} from {} up", pl.int_range(pl.len()), pl.lit(log["src_ip"])))
+    found = evidencekit.fusion_train(tmp_path / "run", saved(tmp_path / "a.csv", logged), label="label", effort=0.1)
+    assert "Left out as a leak: note (a second label)." in found.notes and found.likeliest.macro_f1 < 0.5
+    assert found.warnings is None and any(note.startswith("Read as text: line") for note in found.notes)
+
+
+@pytest.mark.parametrize(("old", "new"), [('"bias": [', '"bias": [1,'), ('"derivation": "step"', '"derivation": "x"')])
+def test_a_run_whose_parts_do_not_fit_is_called_damaged(detector, tmp_path, old, new):
+    file = shutil.copytree(detector.folder.path, tmp_path / "run") / "fusion-model/detector.json"
+    file.write_text(file.read_text().replace(old, new))
+    with pytest.raises(InputError, match="missing or damaged"):
+        evidencekit.FusionDetector(tmp_path / "run")
+
+
 def test_a_run_is_reused_and_the_same_seed_repeats_it(trained, tmp_path):
     detector, found, options = trained
     site = detector.folder.path.with_name("site.csv")
@@ -141,7 +160,7 @@ def test_a_run_is_reused_and_the_same_seed_repeats_it(trained, tmp_path):
 
 def test_a_reasoner_is_told_the_probabilities_and_the_weights(detector, small_reasoner, tmp_path):
     run, outputs = tmp_path / "reasoner", detector.folder.path / "for-reasoner/outputs.csv"
-    summary = evidencekit.build_ensemble(outputs, run, benign="normal", preset=replace(small_reasoner, steps=20))
+    summary = evidencekit.build_ensemble(outputs, run, benign="normal", preset=small_reasoner)
     evidence = summary.evidence["final_class"]
     assert "fusion confidence" in evidence["fusion"] and "logs weight" in evidence["signal"]
     evidencekit.tune(run)
@@ -153,7 +172,7 @@ def test_a_reasoner_is_told_the_probabilities_and_the_weights(detector, small_re
 
 def test_the_papers_size_comes_from_the_same_definition(detector):
     contents, size = detector.fusion.contents, SIZES["paper"]
-    shape = replace(contents.shape, size=size, bert=bert_settings(size, 30_522, 3))
+    shape = replace(contents.shape, size=size, bert=Bert.new(size, 30_522, 3))
     with torch.device("meta"):
         network = FusionNetwork(shape, contents.layout)
     assert (network.attention.num_heads, network.attention.head_dim, network.classifier[0].out_features) == (

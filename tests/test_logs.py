@@ -65,9 +65,21 @@ def test_a_cut_off_alert_is_refused(tmp_path):
 
 
 def test_a_folder_gives_logs_that_have_no_ending(tmp_path):
-    for name in ("alert", "snort.alert.fast", "plc.strace", "Makefile", "snort.conf"):
-        (tmp_path / name).touch()
-    assert [file.name for file in find_files([tmp_path])] == ["alert", "plc.strace", "snort.alert.fast"]
+    alerts = FAST.format("03/04-10:00:01.25")
+    files = {
+        "alert": "",
+        "alert.1": alerts,
+        "audit.log.1": "",
+        "plc.strace": "close(3) = 0\n",
+        "run_snort": "#!/bin/sh\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert [file.name for file in find_files([tmp_path])] == list(files)[:-1]
+
+
+def test_a_title_with_a_formula_is_no_trace(tmp_path):
+    assert rows_of(tmp_path, "cos(phi) = 1\nv,i,p\n1,2,3\n4,5,6\n", "a.csv").columns == ["v", "i", "p"]
 
 
 def test_strace_with_times(tmp_path):

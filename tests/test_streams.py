@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import evidencekit
 from evidencekit.errors import InputError
 from evidencekit.tables.reading import read_all, read_first
-from evidencekit.tables.spec import Label, Spec, load_spec
+from evidencekit.tables.spec import Label, Spec, Stream, load_spec
 
 LABELLED = Spec(label=Label(column="label"))
 T0 = 1_700_000_000
@@ -27,9 +27,14 @@ def write(folder, **tables):
     return folder
 
 
+def first(folder, spec=LABELLED):
+    read = read_first([folder], spec)
+    return read.tables, read.spec, read.notes
+
+
 def joined(folder, **stream):
     spec = Spec.model_validate({"time": "time", "streams": {"s": {"files": "s*"} | stream}})
-    return pl.concat(pl.DataFrame(dict(table.cells)) for table in read_first([folder], spec)[0])
+    return pl.concat(pl.DataFrame(dict(table.cells)) for table in read_first([folder], spec).tables)
 
 
 moments = st.lists(st.tuples(st.integers(0, 40), st.sampled_from("ab")), min_size=2, max_size=25)
@@ -64,7 +69,7 @@ def test_a_zeek_connection_counts_only_once_it_has_ended(tmp_path):
     (tmp_path / "conn.log").write_text(
         f"{fields}{T0 + 1}\tA\t25.0\t900\tSF\n{T0 + 2}\tB\t-\t-\tS0\n{T0 + 3}\tC\t1\t7\tSF\n"
     )
-    [table], spec, _ = read_first([tmp_path], LABELLED)
+    [table], spec, _ = first(tmp_path)
     assert table.cells["conn.rows"].to_list() == list("2010") and spec.streams["conn"].modality == "network"
     assert table.cells["conn.orig_bytes max"].to_list() == ["7.0", None, "900.0", None]
     assert table.cells["conn.conn_state=s0"].to_list() == list("1000")
@@ -78,7 +83,7 @@ def test_suricata_gives_its_alerts_and_a_quiet_day_gives_zeros(tmp_path):
         return [folder]
 
     alert = {"event_type": "alert", "alert": {"signature": "ET SCAN port 22 sweep"}}
-    [table], spec, _ = read_first(save(tmp_path / "a", (21, {"event_type": "dns"}), (35, alert)), LABELLED)
+    [table], spec, _ = first(*save(tmp_path / "a", (21, {"event_type": "dns"}), (35, alert)))
     assert table.cells["eve.text"].to_list() == [None, "ET SCAN port 22 sweep", None]
     spec = spec.but(columns=dict.fromkeys(table.cells, evidencekit.tables.spec.Column()))
     [quiet] = read_all(save(tmp_path / "b", (45, {"event_type": "dns"})), spec)
@@ -109,14 +114,14 @@ def test_runs_whose_clocks_start_at_zero_are_never_mixed(tmp_path):
 def test_devices_that_take_turns_become_a_stream_each(tmp_path):
     cases = {"time": [T0 + k for k in range(1, 9)], "v": range(8), "label": list("01010101")}
     meters = {"time": [T0 + k / 2 for k in range(18)], "meter": ["m1", "m2"] * 9, "kw": [1, 50] * 9}
-    [table], _, notes = read_first([write(tmp_path, cases=cases, power=meters)], LABELLED)
-    assert set(table.cells["power_m1.kw"]) == {"1"} and set(table.cells["power_m2.kw"]) == {"50"} and len(notes) == 2
+    [table], _, notes = first(write(tmp_path, cases=cases, power=meters))
+    assert set(table.cells["power_m1.kw"]) == {"1"} and set(table.cells["power_m2.kw"]) == {"50"} and len(notes) == 3
 
 
 def test_each_file_may_have_its_own_decimal_mark_and_a_stream_never_brings_the_label(tmp_path):
     (tmp_path / "cases.csv").write_text("time;v;label\n1,5;1,25;0\n2,5;2,25;1\n3,5;2,75;1\n")
     (tmp_path / "power.csv").write_text("time,kw,Label\n1.0,0.5,0\n2.0,1234.5,1\n3.0,7,1\n")
-    [table] = read_first([tmp_path], LABELLED)[0]
+    [table] = first(tmp_path)[0]
     assert table.cells["power.kw"].to_list() == ["0,5", "1234,5", "7"] and "power.Label" not in table.cells
 
 
@@ -124,6 +129,78 @@ def test_a_file_like_the_cases_that_lacks_the_label_is_no_stream(tmp_path):
     log = make_log()
     with pytest.raises(InputError, match="has no column 'label'"):
         evidencekit.build(write(tmp_path / "data", a=log, b=log.drop("label")), tmp_path / "run", label="label")
+
+
+CASES = {"time": [T0 + 10 * k for k in range(1, 5)], "v": [3, 1, 4, 1], "label": list("0101")}
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        {"end_time": [T0 + 26, T0 + 3]},
+        {"duration": [25, 1]},
+        {"Flow Duration": [25e6, 1e6]},
+        {"duration (ms)": [25e3, 1e3]},
+    ],
+)
+def test_any_flow_counts_only_once_it_has_ended(tmp_path, ending):
+    flows = {"start_time": [T0 + 1, T0 + 2], "bytes": [900, 7]} | ending
+    [table], _, _ = first(
+        write(tmp_path, cases=CASES, flows=flows), LABELLED.but(streams={"flows": Stream(match="window")})
+    )
+    assert table.cells["flows.bytes max"].to_list() == ["7.0", None, "900.0", None]
+
+
+def test_a_second_label_in_a_stream_is_still_a_leak(tmp_path):
+    log = make_log()
+    packets = log.select(pl.col("time") - 0.1, "relay", type="label", target=(pl.col("label") != "normal").cast(int))
+    write(tmp_path / "data", cases=log.select("time", "relay", "noise", "label"), pk=packets)
+    spec = LABELLED.but(streams={"pk": Stream(match="window", within=0.5)})
+    leaks = {leak.name for leak in evidencekit.build(tmp_path / "data", tmp_path / "run", spec=spec).leaks}
+    assert {"pk.type=normal", "pk.target mean"} <= leaks
+
+
+def test_one_stream_serves_the_data_and_the_test(tmp_path):
+    table = pl.DataFrame(CASES)
+    write(tmp_path, early=table[:2], late=table[2:], meters={"time": CASES["time"], "kw": [5, 6, 7, 8]})
+    data, late = [tmp_path / "early.csv", tmp_path / "meters.csv"], [tmp_path / "late.csv"]
+    for test in (late, late + data[1:]):
+        assert read_first(data, LABELLED, test).tests[0].cells["meters.kw"].to_list() == ["7", "8"]
+
+
+def test_runs_keep_apart_by_their_names_or_by_a_column(tmp_path):
+    cases = {"time": [0, 1, 2] * 2, "host": list("aaabbb"), "v": range(6)}
+    parts = {
+        f"s{run}_{host}": {"time": [0, 1, 2], "host": [host] * 3, "x": [run] * 3} for run in (1, 2) for host in "ab"
+    }
+    found = joined(write(tmp_path / "a", cases1=cases, cases2=cases, cases3=cases, **parts))
+    assert found["s.x"].to_list() == ["1"] * 6 + ["2"] * 6 + [None] * 6
+    runs = {"time": [0, 1, 2] * 2, "run": [1, 1, 1, 2, 2, 2]}
+    found = joined(write(tmp_path / "b", cases=runs | {"v": range(6)}, s=runs | {"x": list("111222")}), match="latest")
+    assert found["s.x"].to_list() == list("111222")
+
+
+def test_two_sensors_alerts_add_up_but_two_files_of_readings_are_refused(tmp_path):
+    table, fast = pl.DataFrame(CASES), [T0 + k for k in range(41)]
+    alerts = {"time": [T0 + 5, T0 + 35], "message": ["odd write to coil"] * 2}
+    found = joined(write(tmp_path / "a", day1=table[:2], day2=table[2:], s_1=alerts, s_2=alerts))
+    assert found["s.rows"].to_list() == list("2002")
+    write(tmp_path / "b", cases=CASES, heat={"time": fast, "value": range(41)}, volts={"time": fast, "value": fast})
+    with pytest.raises(InputError, match="both give the stream"):
+        first(tmp_path / "b")
+
+
+def test_a_labelled_file_with_more_columns_is_still_cases(tmp_path):
+    wide = CASES | {f"extra{k}": [k / 2, 1.5, 2.5, 7.0] for k in range(12)}
+    assert [table.height for table in first(write(tmp_path, a=CASES, b=wide))[0]] == [4, 4]
+
+
+def test_a_misspelt_column_is_refused_and_a_name_never_collides(tmp_path):
+    write(tmp_path, cases=CASES | {"s.len": [1, 2, 3, 4]}, s={"time": CASES["time"], "len": [5, 6, 7, 8]})
+    _, spec, _ = first(tmp_path)
+    assert list(spec.streams) == ["s2"] and read_all([tmp_path], spec)[0].cells["s2.len"][0] == "5"
+    with pytest.raises(InputError, match="has no column 'dur'"):
+        first(tmp_path, LABELLED.but(streams={"m": Stream(files=["s.csv"], duration="dur")}))
 
 
 def apart(folder, log, names=("traffic", "power", "alert")):

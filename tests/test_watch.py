@@ -82,7 +82,7 @@ def test_every_derivation_keeps_the_history_that_it_needs(everything, detector):
     whole, history, parts = values(frame), pl.DataFrame(), []
     judge.apart = False
     for start, stop in pairwise([0, 1, 2, 500, 501, 502, 900, 901, frame.height]):
-        parts.append(judge.verdicts(history, frame[start:stop]))
+        parts.append(judge._verdicts(history, frame[start:stop]))
         history = judge.remember(history, frame[start:stop])
     assert pl.concat(parts).equals(whole) and history.height == 3 * encoder.reach
 

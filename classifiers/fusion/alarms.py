@@ -95,7 +95,8 @@ class Watch:
         false = sum(not covered[alarm.inside[0]] for alarm in self.alarms())
         delay, lead = (float(np.median(own)) if own else None for own in (delays, leads))
         ahead = None if strikes is None else int(np.sum(np.array(leads) > 0))
-        return Warnings(len(incidents), len(delays), self._unit, delay, false, self._hours(), ahead, lead)
+        idle = float(np.sum(self.risk[~covered] > WARNING_AT) / max(1, np.sum(~covered)))
+        return Warnings(len(incidents), len(delays), self._unit, delay, false, self._hours(), idle, ahead, lead)
 
     def timeline(self, stretch: Stretch, label: str, strikes: np.ndarray | None = None) -> Timeline:
         shown = slice(max(0, stretch.start - _BEFORE), min(stretch.stop + _AFTER, stretch.start + _LONGEST))
@@ -110,6 +111,7 @@ class Watch:
             self._unit,
             clock.round(3).tolist(),
             float(self.clock[stretch.inside[-1]] - self.clock[stretch.inside[0]]),
+            float(self.risk[stretch.inside].max()),
             {name: own.round(4).tolist() for name, own in risks.items()},
             {name: next(iter(clock[own > WARNING_AT].round(3).tolist()), None) for name, own in risks.items()},
             None if strikes is None else self._strike(stretch, strikes),

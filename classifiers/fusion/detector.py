@@ -9,6 +9,7 @@ import polars as pl
 import torch
 from safetensors.torch import load_file, save_file
 from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
 from tokenizers import Tokenizer
 
 from evidencekit.cases import Decision
@@ -16,8 +17,10 @@ from evidencekit.llm.calibration import Calibration, calibrate
 from evidencekit.llm.precision import device
 from evidencekit.runs import FUSION, RunFolder, write_json
 from evidencekit.tables.arrays import blanks
+from evidencekit.tables.derive import DERIVATIONS
 from evidencekit.tables.familiar import Familiar
 from evidencekit.tables.rows import Rows
+from evidencekit.tables.spec import Spec
 
 from ..stored import identity, reading
 from .layout import Layout
@@ -26,6 +29,7 @@ from .training import Lesson, infer, train
 from .windows import Windows
 
 _WEIGHTS, _CONTENTS, _TOKENIZER = "weights.safetensors", "detector.json", "tokenizer.json"
+_CHANCE = 0.6
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,14 @@ class Contents:
     shape: Shape
     shares: list[float]
     calibration: Calibration
+    signal: bool = True
+    """Whether it did better than chance on validation."""
+
+    def __post_init__(self) -> None:
+        Spec.model_validate(self.spec)
+        sizes = {self.shape.classes, *map(len, (self.shares, self.calibration.bias, self.decision.answers))}
+        if len(sizes) > 1 or not {one.derivation for one in self.layout.features} <= DERIVATIONS.keys():
+            raise ValueError("its parts do not fit together")
 
     def doubts(self, rows: Rows, judged: Judged) -> dict[int, list[str]]:
         """Why a person should look at a window whatever its verdict. A whole modality's absence is one reason."""
@@ -50,6 +62,8 @@ class Contents:
             for at in np.flatnonzero(blank).tolist():
                 reason = f"{home} is absent" if home and gone[home][at] else f"{name} is blank"
                 reasons.setdefault(at, []).append(f"{reason}, as it never was in training")
+        for at in range(0 if self.signal else len(rows)):
+            reasons.setdefault(at, []).insert(0, "the training data carries no signal")
         return {at: list(dict.fromkeys(own)) for at, own in reasons.items()}
 
 
@@ -69,8 +83,8 @@ class Fusion:
     network: FusionNetwork
     tokenizer: Tokenizer | None
 
-    def windows(self, rows: Rows) -> Windows:
-        return Windows(self.contents.layout, rows, self.tokenizer, self.contents.shape.size.tokens)
+    def windows(self, rows: Rows, index: np.ndarray | None = None) -> Windows:
+        return Windows(self.contents.layout, rows, self.tokenizer, self.contents.shape.size.tokens, index)
 
     def judge(self, windows: Windows, index: np.ndarray) -> Judged:
         """The windows that end in the rows at `index`."""
@@ -92,7 +106,8 @@ class Fusion:
         logits = infer(self.network, lesson.windows, validation, shape.modalities, shape.size)[0]
         counts = np.eye(shape.classes)[lesson.classes[validation]]
         calibration = calibrate(logits, counts, lesson.class_weights, decision.attacks)
-        return replace(self, contents=replace(self.contents, calibration=calibration))
+        signal = _beats_chance(calibration.probabilities(logits), lesson.classes[validation])
+        return replace(self, contents=replace(self.contents, calibration=calibration, signal=signal))
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
@@ -107,10 +122,17 @@ class Fusion:
         if contents.shape.bert:
             with reading(folder / _TOKENIZER):
                 tokenizer = Tokenizer.from_str((folder / _TOKENIZER).read_text(encoding="utf-8"))
+                if tokenizer.get_vocab_size() > contents.shape.bert.vocab_size:
+                    raise ValueError("it is another run's")
         with reading(folder / _WEIGHTS):
             network = new_network(contents, 0)
             network.load_state_dict(load_file(folder / _WEIGHTS))
         return cls(contents, network.to(device()).eval(), tokenizer)
+
+
+def _beats_chance(probabilities: np.ndarray, classes: np.ndarray) -> bool:
+    told = [roc_auc_score(classes == k, probabilities[:, k]) for k in np.unique(classes) if (classes != k).any()]
+    return not told or max(told) > _CHANCE
 
 
 def identity_of(folder: Path) -> str:

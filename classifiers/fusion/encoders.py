@@ -1,5 +1,6 @@
 """An encoder for each kind of modality. Each takes a batch of windows to a vector for each."""
 
+from dataclasses import dataclass, fields
 from typing import Any
 
 import torch
@@ -18,30 +19,42 @@ def _dense(inputs: int, width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, width), nn.GELU(), nn.Linear(width, width))
 
 
-def bert_settings(size: Size, vocabulary: int, window: int) -> dict[str, Any]:
-    """Of a BERT that starts from nothing. A token's type is how many rows ago it was written."""
-    return {
-        "vocab_size": vocabulary,
-        "hidden_size": size.bert_width,
-        "num_hidden_layers": size.bert_layers,
-        "num_attention_heads": _heads(size.bert_width),
-        "intermediate_size": 4 * size.bert_width,
-        "max_position_embeddings": size.tokens,
-        "type_vocab_size": window,
-        "hidden_dropout_prob": size.dropout / 3,
-        "attention_probs_dropout_prob": 0.0,
-    }
+@dataclass(frozen=True)
+class Bert:
+    """Only these settings are stored, since others in a stranger's run could have transformers fetch code."""
+
+    vocab_size: int
+    hidden_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    intermediate_size: int
+    max_position_embeddings: int
+    type_vocab_size: int
+    hidden_dropout_prob: float
+    attention_probs_dropout_prob: float
+
+    @classmethod
+    def new(cls, size: Size, vocabulary: int, window: int) -> Bert:
+        """A token's type is how many rows ago it was written."""
+        width = size.bert_width
+        return cls(
+            vocabulary, width, size.bert_layers, _heads(width), 4 * width, size.tokens, window, size.dropout / 3, 0
+        )
+
+    @classmethod
+    def like(cls, pretrained: Any) -> Bert:
+        return cls(*(getattr(pretrained.config, field.name) for field in fields(cls)))
 
 
 class LogEncoder(nn.Module):
     """BERT on the window's lines, beside their counts on the latest row."""
 
-    def __init__(self, inputs: int, size: Size, settings: dict[str, Any]) -> None:
+    def __init__(self, inputs: int, size: Size, settings: Bert) -> None:
         from transformers import BertConfig, BertModel
 
         super().__init__()
-        self.bert = BertModel(BertConfig(**settings), add_pooling_layer=False)
-        self.counts, self.width = _dense(inputs, size.width), settings["hidden_size"] + size.width
+        self.bert = BertModel(BertConfig(**vars(settings)), add_pooling_layer=False)
+        self.counts, self.width = _dense(inputs, size.width), settings.hidden_size + size.width
         self._tunes = size.learning_rate <= _FINE_TUNING
 
     def start_from(self, pretrained: nn.Module) -> None:

@@ -2,11 +2,20 @@
 
 from dataclasses import dataclass
 
+from evidencekit.ensembles import ABOUT, NONE, SIGNAL
 from evidencekit.metrics import Scores
+from evidencekit.prompt import plain
+from evidencekit.tables.spec import fold
 
 FUSED = "fusion"
 FALSE_POSITIVES = 0.01
 """The share of harmless validation windows that may be called attacks, unless the user sets another."""
+
+
+def member_name(modality: str) -> str:
+    """As a member of an ensemble, where some names have a meaning of their own."""
+    name = plain(modality).strip("+-")
+    return f"{name} modality".strip() if fold(name) in ("", SIGNAL, NONE, *ABOUT) else name
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,7 @@ class Timeline:
     unit: str
     clock: list[float]
     end: float
+    peak: float
     risks: dict[str, list[float]]
     """Of the fused detector, then of each modality on its own."""
     responses: dict[str, float | None]
@@ -37,6 +47,8 @@ class Warnings:
     delay: float | None
     false_alarms: int
     hours: float | None
+    idle: float
+    """The share of windows outside incidents that are at a warning. An alarm that never ends counts only once."""
     ahead: int | None = None
     """Incidents that were warned of before their strike."""
     lead: float | None = None
@@ -54,7 +66,9 @@ class Warnings:
         if self.lead is not None:
             found += f" In {self.ahead:,} it came before the simulated strike, and the median lead is {self.lead:g} s."
         rate = f", or {self.false_alarms_an_hour:.3g} an hour over all assets" if self.hours else ""
-        return f"{found} False alarms: {self.false_alarms:,}{rate}."
+        return (
+            f"{found} False alarms: {self.false_alarms:,}{rate}; {self.idle:.1%} of harmless windows are at a warning."
+        )
 
 
 @dataclass(frozen=True)
@@ -68,12 +82,16 @@ class Findings:
     size: str
     parameters: int
     encoders: dict[str, str]
+    budget: float
     scores: Scores
+    """Under that false-alarm budget. All the other scores are of the likeliest class."""
+    likeliest: Scores
     alone: dict[str, Scores]
     baselines: dict[str, Scores]
     weights: dict[str, dict[str, float]]
     """Each modality's mean weight, by true class."""
-    warnings: Warnings
+    warnings: Warnings | None
+    """There are none where rows have no order."""
     timelines: list[Timeline]
     benign: list[str]
     notes: list[str]

@@ -16,6 +16,7 @@ from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec, fold
 
 from .channels import Channel, fit_channel
+from .figures import FUSED, member_name
 from .sizes import LOGS, MEASUREMENTS, TOPOLOGY, TRAFFIC
 from .wiring import Wiring
 
@@ -32,6 +33,8 @@ class Modality:
     columns: list[str]
     texts: list[str]
     channels: list[Channel]
+    silent: bool = False
+    """Whether it is only text, and is there even on a row with none, as a log with nothing to say is."""
 
     @property
     def width(self) -> int:
@@ -96,6 +99,8 @@ def fit_layout(rows: Rows, train: np.ndarray, spec: Spec, window: int, wiring: W
         columns = [column for column, (home, _) in homes.items() if home == name]
         read = [one for one in channels if homes.get(one.feature.columns[0], (pace,))[0] == name]
         modality = Modality(name, _encoder(name, spec), columns, [one for one in columns if one in texts], read)
+        if modality.texts and modality.texts == columns:
+            modality = replace(modality, silent=bool((modality.lines(rows).filter(train) == "").any()))
         if modality.texts or read:
             wordless = modality.encoder == LOGS and not modality.texts
             modalities.append(replace(modality, encoder=MEASUREMENTS) if wordless else modality)
@@ -128,6 +133,9 @@ def _check(modalities: list[Modality], spec: Spec, wiring: Wiring | None) -> Non
         raise InputError(
             f"There are {len(names)} modalities and the limit is {MOST_MODALITIES}; merge some in the spec."
         )
+    for name in names:
+        if fold(name) == FUSED or sum(fold(member_name(other)) == fold(member_name(name)) for other in names) > 1:
+            raise InputError(f"The modality {name!r} could be mistaken for another part; rename it in the spec.")
     if wiring and TOPOLOGY in names:
         raise InputError(f"{TOPOLOGY!r} is the modality of --topology; give those columns another in the spec.")
     known = {fold(str(said.modality)) for said in spec.columns.values()} | set(map(fold, names))

@@ -1,12 +1,12 @@
 """Equations 1 to 4: projection, cross-modal attention and the classifier."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from .encoders import LogEncoder, MeasurementEncoder, TopologyEncoder, TrafficEncoder
+from .encoders import Bert, LogEncoder, MeasurementEncoder, TopologyEncoder, TrafficEncoder
 from .layout import Layout
 from .sizes import LOGS, TOPOLOGY, TRAFFIC, Size
 from .windows import Batch
@@ -21,7 +21,7 @@ class Shape:
     size: Size
     modalities: list[str]
     classes: int
-    bert: dict[str, Any]
+    bert: Bert | None
     cross_attention: bool = True
 
 
@@ -78,7 +78,7 @@ def _encoder(
     widths, kind = {one.name: one.width for one in layout.modalities}, layout.encoders[name]
     if kind == TOPOLOGY and layout.wiring:
         return TopologyEncoder(sum(widths.values()), shape.size, layout.wiring.kinds)
-    if kind == LOGS:
+    if kind == LOGS and shape.bert:
         return LogEncoder(widths[name], shape.size, shape.bert)
     if kind == TRAFFIC:
         return TrafficEncoder(widths[name], shape.size)

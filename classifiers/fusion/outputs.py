@@ -4,18 +4,16 @@ import numpy as np
 import polars as pl
 
 from evidencekit.cases import Decision
-from evidencekit.ensembles import ABOUT, NONE, SIGNAL, WEIGHT, Outputs, as_cells
-from evidencekit.prompt import plain
+from evidencekit.ensembles import WEIGHT, Outputs, as_cells
 from evidencekit.tables.rows import Rows
-from evidencekit.tables.spec import fold
 
 from .detector import Judged
-from .figures import FUSED
+from .figures import FUSED, member_name
 
 
 def as_outputs(judged: Judged, rows: Rows, decision: Decision) -> Outputs:
     """The members are the detector and each modality on its own. The weight of one that is absent is blank."""
-    names = {name: _member(name) for name in judged.alone}
+    names = {name: member_name(name) for name in judged.alone}
     weights = {
         f"{member} {WEIGHT}": np.where(judged.present[name], judged.weights[name].round(4), np.nan)
         for name, member in names.items()
@@ -23,8 +21,3 @@ def as_outputs(judged: Judged, rows: Rows, decision: Decision) -> Outputs:
     about = pl.DataFrame({"origin": as_cells(rows.ids()), "channel": as_cells(rows.assets()).replace("", None)})
     said = np.array([judged.probabilities, *judged.alone.values()]).round(6)
     return Outputs((FUSED, *names.values()), tuple(decision.labels), said, weights, about)
-
-
-def _member(modality: str) -> str:
-    name = plain(modality).strip("+-")
-    return f"{name} modality" if fold(name) in (SIGNAL, NONE, *ABOUT) else name

@@ -21,7 +21,7 @@ def render_findings(found: Findings) -> str:
 
 def render_alarms(alarms: Sequence[Timeline], count: int, windows: int, simulated: bool) -> str:
     """`alarms` are the highest of `count`."""
-    shown = {"alarms": alarms, "plots": _plots(alarms), "fused": FUSED}
+    shown = {"alarms": alarms, "plots": _plots(alarms)}
     return render("fusion_alarms.html", count=count, windows=windows, simulated=simulated, **shown)
 
 

@@ -20,7 +20,7 @@ from evidencekit.tables.spec import Spec
 from evidencekit.tables.splits import TRAIN, VALIDATION
 
 from .detector import Contents, Fusion, class_positions, new_network
-from .encoders import LogEncoder, bert_settings
+from .encoders import Bert, LogEncoder
 from .layout import Layout, fit_layout
 from .network import Shape
 from .sizes import SIZES, Size
@@ -61,20 +61,21 @@ class Study:
     def of(cls, given: Material, layout: Layout) -> Study:
         rows, side, spec, decision, size, window, _, bert = vars(given).values()
         train, classes = side == TRAIN, class_positions(rows, decision)
-        tokenizer, settings, pretrained = None, {}, None
+        tokenizer, settings, pretrained = None, None, None
         if lines := [one.lines(rows).filter(train).alias("line") for one in layout.modalities if one.texts]:
             tokenizer, pretrained = _pretrained(bert) if bert else (fit_tokenizer(pl.concat(lines)), None)
-            settings = bert_settings(size, tokenizer.get_vocab_size(), window)
-            settings |= {name: getattr(pretrained.config, name) for name in settings if pretrained}
+            settings = Bert.like(pretrained) if pretrained else Bert.new(size, tokenizer.get_vocab_size(), window)
         elif bert:
             raise InputError("--bert is for logs, and no column holds messages; add them, or leave it out.")
         texts = {name for one in layout.modalities for name in one.texts}
+        familiar = fit_familiar(rows, train, spec)
+        familiar = replace(familiar, levels={name: own for name, own in familiar.levels.items() if name not in texts})
         shape = Shape(size, list(layout.encoders), len(decision.answers), settings)
         contents = Contents(
             spec.model_dump(exclude_defaults=True),
             decision,
             layout,
-            fit_familiar(rows.only(name for name in rows.values if name not in texts), train, spec),
+            familiar,
             shape,
             (np.bincount(classes[train]) / train.sum()).tolist(),
             Calibration(1.0, [0.0] * shape.classes, []),

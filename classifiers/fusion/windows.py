@@ -33,7 +33,10 @@ class Batch:
 class Windows:
     """Arrays by row have one more at the end, all zero, which the position -1 takes for a row that is not there."""
 
-    def __init__(self, layout: Layout, rows: Rows, tokenizer: Tokenizer | None, tokens: int) -> None:
+    def __init__(
+        self, layout: Layout, rows: Rows, tokenizer: Tokenizer | None, tokens: int, index: np.ndarray | None = None
+    ) -> None:
+        """With an `index`, only the windows that end in those rows can be gathered, and only they are paid for."""
         edges = np.cumsum([0, *(one.width for one in layout.modalities)]).tolist()
         if len(rows) * edges[-1] > MOST_VALUES:
             raise InputError(
@@ -43,19 +46,25 @@ class Windows:
         self.layout, self._streams = layout, rows.streams
         self._firsts = np.searchsorted(self._streams.stream, self._streams.stream)
         self.spans = {one.name: slice(*edges[at : at + 2]) for at, one in enumerate(layout.modalities)}
-        self.values = np.zeros((len(rows) + 1, edges[-1]), np.float32)
-        derived = derive(rows, layout.features, layout.benign)
-        self.present, self.tokens = dict[str, np.ndarray](), dict[str, np.ndarray]()
-        for one in layout.modalities:
-            self.present[one.name] = there = _filled(one, rows)
-            read = [column for channel in one.channels for column in channel.read(next(derived))]
-            self.values[:-1, self.spans[one.name]] = (np.array([there, *read], np.float32) * there).T
-            if one.texts and tokenizer:
-                self.tokens[one.name] = np.pad(tokenise(tokenizer, one.lines(rows), tokens - 1), ((0, 1), (0, 0)))
-                self._start = tokenizer.token_to_id(START)
+        self.present = {one.name: _filled(one, rows) for one in layout.modalities}
+        self.places, self.neighbours = np.zeros(len(rows), int), np.zeros((len(rows), 0), int)
         if layout.wiring:
             self.places, self.neighbours = layout.wiring.read(rows)
             self.present[TOPOLOGY] = self.neighbours.max(axis=1) >= 0
+        needed = None
+        if index is not None and len(index) < len(rows):
+            needed = np.setdiff1d(np.hstack([self.past(index), self.neighbours[index]]), -1)
+        derived, at = derive(rows, layout.features, layout.benign, needed), slice(-1) if needed is None else needed
+        self.values, self.tokens = np.zeros((len(rows) + 1, edges[-1]), np.float32), dict[str, np.ndarray]()
+        for one in layout.modalities:
+            there = np.append(self.present[one.name], False)[at]
+            read = [column for channel in one.channels for column in channel.read(next(derived))]
+            self.values[at, self.spans[one.name]] = (np.array([there, *read], np.float32) * there).T
+            if one.texts and tokenizer:
+                self.tokens[one.name] = np.zeros((len(rows) + 1, tokens - 1), np.int32)
+                lines = one.lines(rows) if needed is None else one.lines(rows)[needed]
+                self.tokens[one.name][at] = tokenise(tokenizer, lines, tokens - 1)
+                self._start = tokenizer.token_to_id(START)
 
     def past(self, index: np.ndarray) -> np.ndarray:
         """The rows of each window, oldest first."""
@@ -90,7 +99,6 @@ class Windows:
 
 
 def _filled(modality: Modality, rows: Rows) -> np.ndarray:
-    """A log with nothing to say is there all the same, unless other columns of it can tell."""
-    telling = [name for name in modality.columns if name not in modality.texts]
-    filled = [rows.values[name].is_not_null().to_numpy() for name in telling]
-    return np.any(filled, axis=0) if telling else np.ones(len(rows), bool)
+    if modality.silent or not modality.columns:
+        return np.ones(len(rows), bool)
+    return np.any([rows.values[name].is_not_null().to_numpy() for name in modality.columns], axis=0)

@@ -8,6 +8,14 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 PAD, UNKNOWN, START = SPECIAL = ("[PAD]", "[UNK]", "[CLS]")
 _MOST_WORDS, _FEWEST_USES, _MOST_CHARACTERS = 4000, 3, 2000
+_ADDRESS_OR_CLOCK = (
+    r"\b\d{1,3}(\.\d{1,3}){3}(:\d+)?\b|\b[0-9a-f]{0,4}(::?[0-9a-f]{1,4}){2,}\b(\.\d+)?|\b\d{4}-\d\d-\d\d"
+)
+"""In a message as in a column, these say where and when the training attacks happened to be made."""
+
+
+def _readable(lines: pl.Series) -> pl.Series:
+    return lines.alias("line").fill_null("").str.slice(0, _MOST_CHARACTERS).str.replace_all(_ADDRESS_OR_CLOCK, "#")
 
 
 def fit_tokenizer(lines: pl.Series) -> Tokenizer:
@@ -16,7 +24,7 @@ def fit_tokenizer(lines: pl.Series) -> Tokenizer:
     splitter.normalizer = normalizers.BertNormalizer()
     splitter.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     uses = Counter[str]()
-    for line, count in lines.alias("line").drop_nulls().str.slice(0, _MOST_CHARACTERS).value_counts().iter_rows():
+    for line, count in _readable(lines).value_counts().iter_rows():
         for word, _ in splitter.pre_tokenizer.pre_tokenize_str(splitter.normalizer.normalize_str(line)):
             uses[word] += count
     words = sorted((word for word in uses if uses[word] >= _FEWEST_USES), key=lambda word: (-uses[word], word))
@@ -27,7 +35,7 @@ def fit_tokenizer(lines: pl.Series) -> Tokenizer:
 def tokenise(tokenizer: Tokenizer, lines: pl.Series, most: int) -> np.ndarray:
     """By line and position, padded with zeros."""
     tokenizer.encode_special_tokens = True
-    lines = lines.alias("line").fill_null("").str.slice(0, _MOST_CHARACTERS)
+    lines = _readable(lines)
     distinct = lines.unique()
     tokens = np.zeros((len(distinct), most), np.int32)
     for own, encoding in zip(

@@ -62,12 +62,13 @@ def train(
     printing.say(
         *found.notes, f"On {found.windows['test']:,} {'simulated ' * found.simulated}test windows, split {found.split}:"
     )
-    models = {"fusion": found.scores} | found.baselines | {f"{name} alone": one for name, one in found.alone.items()}
+    models = {"fusion": found.likeliest, f"fusion, held to {found.budget:.1%} on validation": found.scores}
+    models |= found.baselines | {f"{name} alone": one for name, one in found.alone.items()}
     printing.table(
         ["", "accuracy", "macro-F1", "detection", "false positives"],
         ([name, one.accuracy, one.macro_f1, one.detection_rate, one.false_alarm_rate] for name, one in models.items()),
     )
-    printing.say(found.warnings.words)
+    printing.say(*([found.warnings.words] if found.warnings else []))
     printing.say(f"Wrote {out / 'report.html'}; `evidencekit fusion predict {out} DATA` uses it. For a reasoner:")
     printing.next_build(out, *(word for name in found.benign for word in ("--benign", name)))
 

@@ -6,7 +6,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path, PurePath
 from typing import IO, cast
@@ -24,7 +24,8 @@ from .traces import is_trace, read_trace
 from .typed import is_json, read_json, read_parquet, read_workbook
 
 TABLE_NAME = re.compile(r"\.(csv|tsv|tab|txt|dat|log|parquet|pq|jsonl|ndjson|json|xlsx|xlsm|zip)(\.gz)?$", re.I)
-LOG_NAME = re.compile(r"(^[^.]*(snort|alert|trace)[^.]*|\.(alert|fast|full|strace|trace))(\.gz)?$", re.I)
+ROTATED = re.compile(r"\.(log|json)\.\d+(\.gz)?$", re.I)
+LOG_NAME = re.compile(r"(snort|alert|trace|fast)", re.I)
 PROSE_NAME = re.compile(r"(read_?me|licen[cs]e|description|changelog|\bnotes|syscall.list).*\.txt$", re.I)
 # Formats that users do bring, by their first bytes, so that the refusal can say what the file is.
 UNREAD = {
@@ -45,7 +46,9 @@ def find_files(paths: Iterable[str | Path], also: Collection[str] = ()) -> list[
             raise InputError(f"{path} does not exist; check the path.")
         found = [path]
         if path.is_dir():
-            found = sorted(one for one in path.rglob("*") if _is_table(one.relative_to(path), also) and one.is_file())
+            found = sorted(
+                one for one in path.rglob("*") if _is_table(one.relative_to(path), also, one) and one.is_file()
+            )
         if not found:
             raise InputError(f"{path} holds no table files; give a folder with CSV, TSV, Parquet, JSON lines or XLSX.")
         files += found
@@ -108,10 +111,19 @@ def bare_name(source: str) -> str:
     return TABLE_NAME.sub("", PurePath(source).name.removesuffix(".zip").removesuffix(".gz"))
 
 
-def _is_table(path: PurePath, also: Collection[str] = ()) -> bool:
-    hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
-    wanted = bool(TABLE_NAME.search(path.name) or LOG_NAME.search(path.name)) or path.suffix.lower() in also
-    return wanted and not hidden and not PROSE_NAME.search(path.name)
+def _is_table(path: PurePath, also: Collection[str] = (), file: Path | None = None) -> bool:
+    if any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts) or PROSE_NAME.search(path.name):
+        return False
+    named = bool(TABLE_NAME.search(path.name) or ROTATED.search(path.name)) or path.suffix.lower() in also
+    return named or (file is not None and bool(LOG_NAME.search(path.name)) and file.is_file() and _is_log(file))
+
+
+def _is_log(file: Path) -> bool:
+    """Alerts and traces are saved with any ending or none, so their opening lines have to show it."""
+    with suppress(OSError, EOFError, zlib.error), (gzip.open if file.suffix == ".gz" else open)(file, "rb") as stream:
+        opening = stream.read(2**12).decode("latin-1")
+        return is_alerts(opening) or is_trace(opening) or not (opening or file.suffix)
+    return False
 
 
 @contextmanager

@@ -21,8 +21,14 @@ def is_trace(text: str) -> bool:
     return bool(
         re.fullmatch(r"\s*+\d{1,4}(?: +\d{1,4}){4,}+\s*", text)
         or re.match(r"(?:node=\S+ )?type=[A-Z_]+ msg=audit\(\d", opening)
-        or re.search(rf"(?m){_STRACE}.*\) += (?:-?\d|\?)", "\n".join(opening.split("\n", 3)[:3]))
+        or _is_strace(opening.split("\n", 4)[:-1][:4])
     )
+
+
+def _is_strace(lines: list[str]) -> bool:
+    whole = [re.match(rf"{_STRACE}.*\) += (?:-?\d+|0x\w+|\?)(?: .*)?$", line) for line in lines]
+    asides = [re.search(r"<unfinished \.\.\.>|<\.\.\. |\+\+\+$|---$|^strace: ", line) for line in lines]
+    return any(whole) and all(call or aside for call, aside in zip(whole, asides, strict=True))
 
 
 def read_trace(source: str, text: str) -> Grid:

@@ -7,6 +7,7 @@ from pathlib import Path
 from evidencekit.errors import InputError
 from evidencekit.progress import log
 from evidencekit.readers import Store, Table, find_files
+from evidencekit.tables.joining import Joiner
 from evidencekit.tables.spec import Spec
 from evidencekit.tables.streams import belongs, read_stream
 
@@ -24,12 +25,16 @@ class Beside:
                 self._read[file] = tables
             elif file in paths:
                 raise InputError(f"{file} is none of the run's streams ({', '.join(spec.streams)}); leave it out.")
-        if absent := [name for name, one in spec.streams.items() if not any(belongs(t, one) for t in self.tables)]:
+        self._joiner = Joiner(spec, self._tables_now)
+        if absent := [name for name, one in spec.streams.items() if not any(belongs(t, one) for t in self._tables_now)]:
             log.warning("No file is of %s, so those columns are blank; --beside adds one.", " or of ".join(absent))
 
     @property
-    def tables(self) -> list[Table]:
+    def _tables_now(self) -> list[Table]:
         return [table for tables in self._read.values() for table in tables]
+
+    def join(self, cases: Table) -> Table:
+        return self._joiner.join([cases])[0] if self._spec.streams else cases
 
     def refresh(self) -> None:
         for file in self._read:
@@ -38,6 +43,7 @@ class Beside:
                 if _stamp(file) != self._stamps[file]:
                     try:
                         self._read[file] = self._tables(file)
+                        self._joiner = Joiner(self._spec, self._tables_now)
                     except InputError as error:
                         log.warning("Only its earlier rows are used: %s", error)
 

@@ -14,7 +14,7 @@ from evidencekit.readers import Columns, Table, date_orders, is_missing, parse_n
 from evidencekit.tables.arrays import thinned, varies
 from evidencekit.tables.cells import as_names, column_cells, find_column, row_times, time_cells
 from evidencekit.tables.derive import Feature, derive
-from evidencekit.tables.joining import ROWS
+from evidencekit.tables.joining import ROWS, TEXT
 from evidencekit.tables.labels import class_of, distinct_labels, guess_classes
 from evidencekit.tables.roles import (
     Role,
@@ -26,7 +26,7 @@ from evidencekit.tables.roles import (
     role_of,
 )
 from evidencekit.tables.rows import Rows
-from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Column, Spec, fold, matches
+from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Column, ColumnType, Spec, fold, matches
 from evidencekit.tables.streams import FROM
 
 _SAMPLE = 4000
@@ -133,7 +133,8 @@ def _joined(name: str, spec: Spec, uses: Counter[str]) -> Column:
         return Column()
     column, _, value = own.partition("=")
     words = readable(f"{stream} " * (uses[own] > 1 or own == ROWS) + (value if " " in value else f"{column} {value}"))
-    return Column(name=_UNIT.sub("", words), modality=spec.streams[stream].modality, type="number" if value else None)
+    kind: ColumnType | None = "number" if spec.streams[stream].match == "window" and own != TEXT else None
+    return Column(name=_UNIT.sub("", words), modality=spec.streams[stream].modality, type=kind)
 
 
 def _describe(name: str, given: Column, numbers: pl.Series | None, role: Role, table: Table) -> Column:

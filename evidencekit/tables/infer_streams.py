@@ -8,23 +8,26 @@ import numpy as np
 import polars as pl
 
 from evidencekit.errors import InputError
+from evidencekit.progress import counted
 from evidencekit.readers import Table, bare_name, parse_numbers
 from evidencekit.tables.arrays import is_prose
 from evidencekit.tables.cells import as_names, column_cells, find_column, row_times
 from evidencekit.tables.infer import Inferred, infer_columns
 from evidencekit.tables.joining import MOST_COUNTED, case_tables, middle
-from evidencekit.tables.roles import is_whole_clock, modality_of, names_a_label
-from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Spec, Stream, fold
+from evidencekit.tables.roles import is_whole_clock, modality_of, names_a_label, words
+from evidencekit.tables.spec import Label, Spec, Stream, fold, named_like
 from evidencekit.tables.streams import Feed, asset_keys, belongs
 
 _MOST_DEVICES, _MOST_MARKS, _MOST_SUMMARISED = 16, 3, 32
+_ENDS, _SECONDS = {"end", "stop", "last", "ltime"}, {"s": 1, "ms": 1e-3, "us": 1e-6}
 _KINDS = {
     ("ts", "uid", "conn_state"): Stream(has=["conn_state"], modality="network", duration="duration"),
     ("signature", "classification", "priority"): Stream(
         has=["signature", "classification"], modality="logs", count=["signature"], numbers=[], text=["signature"]
     ),
     ("timestamp", "event_type", "flow_id"): Stream(
-        has=["event_type", "flow_id"],
+        has=["event_type", "timestamp"],
+        end="flow.end",
         modality="logs",
         count=["event_type", "app_proto", "alert.signature", "alert.category"],
         numbers=["flow.bytes_toserver", "flow.bytes_toclient", "flow.pkts_toserver", "flow.pkts_toclient"],
@@ -38,10 +41,15 @@ _KINDS = {
 alerts; Suricata's EVE; and system calls."""
 
 
+def with_file_names(given: Spec) -> Spec:
+    """A stream that says nothing of its files takes those that have its name in theirs."""
+    named = {name: one.but(files=[f"*{name}*"]) for name, one in given.streams.items() if not (one.files or one.has)}
+    return given.but(streams=given.streams | named)
+
+
 def infer_streams(tables: Sequence[Table], given: Spec) -> tuple[Spec, list[str]]:
     """A spec in which the cases' time and entity, and every field of each stream, are set. And notes on the guesses."""
-    streams = given.streams or _found(tables, given)
-    if not streams:
+    if not (streams := given.streams | _found(case_tables(tables, given), given)):
         return given, []
     cases = case_tables(tables, given.but(streams=streams))
     label = given.label if given.label and find_column(cases[0], given.label.column or "") else None
@@ -51,38 +59,70 @@ def infer_streams(tables: Sequence[Table], given: Spec) -> tuple[Spec, list[str]
     settled = {field: getattr(inferred.spec, field) for field in ("time", "day_first", "entity")}
     spec, whole = given.but(**settled), dict[str, Stream]()
     for name, stream in streams.items():
-        if not (own := [table for table in tables if belongs(table, stream)]):
-            raise InputError(f"No file is of the stream {name!r}; add its files, or correct its `files` in the spec.")
-        whole |= _completed(name, stream, own, cases, inferred, split=not given.streams)
+        own = [table for table in tables if belongs(table, stream) and table.height]
+        _check(name, stream, own, cases[0])
+        whole |= _completed(name, stream, own, cases, inferred, split=name not in given.streams)
     notes = [_note(name, stream) for name, stream in whole.items() if stream != given.streams.get(name)]
+    more = f" and {counted(len(cases) - 1, 'more file')}" * (len(cases) > 1)
+    notes = [f"The cases are the rows of {cases[0].source}{more}."] * bool(notes) + notes
     return spec.but(streams=whole), notes + [note for note in inferred.notes if not note.startswith("Left out")]
+
+
+def _check(name: str, stream: Stream, own: Sequence[Table], cases: Table) -> None:
+    if not own:
+        raise InputError(f"No file has rows of the stream {name!r}; add some, or correct its `files` in the spec.")
+    if name in _prefixes(cases):
+        raise InputError(f"{cases.source} has columns that start with '{name}.'; give that stream another name.")
+    usual = _kind(own[0]) or Stream()
+    for field in ("end", "duration", "numbers", "count", "text"):
+        named = getattr(stream, field) if getattr(stream, field) != getattr(usual, field) else None
+        for column in [named] if isinstance(named, str) else named or []:
+            if column and not any(find_column(table, column) for table in own):
+                column_cells(own[0], column, f"correct `{field}` for the stream {name!r} in the spec")
+
+
+def _prefixes(cases: Table) -> set[str]:
+    return {name.partition(".")[0].lower() for name in cases.cells if "." in name}
+
+
+def _first_cases(tables: Sequence[Table], label: Label | None) -> Table | None:
+    """Where no column holds the label: a file that its windows name, and a log only if there is nothing else."""
+    if label and label.column:
+        return next((table for table in tables if find_column(table, label.column)), None)
+    patterns = [one for window in (label and label.windows) or [] for one in window.files if one != "*"]
+    return min(tables, key=lambda table: (not named_like(table.source, patterns), _kind(table) is not None))
 
 
 def _found(tables: Sequence[Table], given: Spec) -> dict[str, Stream]:
     """A file is a stream if it has a time, and few of the cases' readings. Unless it lacks their label, hardly any."""
-    label = given.label.column if given.label else None
-    first = next((table for table in tables if not label or find_column(table, label)), None)
-    if first is None or (given.label and given.label.origin == "file"):
-        return {}
+    label, first = given.label and given.label.column, _first_cases(tables, given.label)
     kinds: dict[frozenset[str], list[Table]] = {}
     for table in tables:
         kinds.setdefault(frozenset(map(fold, table.cells)), []).append(table)
+    if first is None or len(kinds) == 1 or (given.label and given.label.origin == "file"):
+        return {}
     own, streams = set(map(fold, first.cells)), dict[str, Stream]()
-    for columns, alike in kinds.items():
-        if columns == own or any(belongs(alike[0], stream) for stream in streams.values()):
+    of_cases = _readings(_seen(first, Stream()), label or "")
+    for columns, (table, *_) in kinds.items():
+        if columns == own or any(belongs(table, stream) for stream in streams.values()):
             continue
-        seen = _seen(alike[0], Stream())
-        readings = {fold(name) for name, role in seen.roles.items() if role == "measurement"} - {fold(label or "")}
-        unlabelled = label is not None and fold(label) not in columns
-        if not seen.spec.time or len(readings & own) >= max(1, len(readings) / (2 if unlabelled else 10)):
+        readings = _readings(seen := _seen(table, Stream()), label or "")
+        enough = (
+            len(readings) / 2 if label and fold(label) not in columns else min(len(readings) / 10, len(of_cases) / 2)
+        )
+        if not seen.spec.time or len(readings & own) >= max(1, enough):
             continue
         others = own.union(*(other for other in kinds if len(other & columns) * 2 <= len(other | columns)))
-        blanks = {name: cells.null_count() for name, cells in alike[0].cells.items()}
-        marks = sorted((name for name in alike[0].cells if fold(name) not in others), key=blanks.__getitem__)
-        stream = _kind(alike[0]) or Stream(has=marks[:_MOST_MARKS])
-        if stream.has and not belongs(first, stream):
-            streams[_new_name(alike[0], streams)] = stream
+        blanks = {name: cells.null_count() for name, cells in table.cells.items()}
+        marks = sorted((name for name in table.cells if fold(name) not in others), key=blanks.__getitem__)
+        stream = _kind(table) or Stream(has=marks[:_MOST_MARKS], files=[] if marks else [f"{_stem(table)}*"])
+        if not belongs(first, stream):
+            streams[_new_name(table, {*streams, *given.streams, *_prefixes(first)})] = stream
     return streams
+
+
+def _readings(seen: Inferred, label: str) -> set[str]:
+    return {fold(name) for name, role in seen.roles.items() if role == "measurement"} - {fold(label)}
 
 
 def _seen(table: Table, stream: Stream) -> Inferred:
@@ -99,9 +139,13 @@ def _kind(table: Table) -> Stream | None:
     return next((stream.but(match="window") for stream in kinds), None)
 
 
-def _new_name(table: Table, taken: Collection[str]) -> str:
+def _stem(table: Table) -> str:
     """The file's name, less any date or number at its end."""
-    name = _word(re.sub(r"[\W_]*\d[\W\d_]*$", "", bare_name(table.source)))
+    return re.sub(r"[\W_]*\d[\W\d_]*$", "", bare_name(table.source))
+
+
+def _new_name(table: Table, taken: Collection[str]) -> str:
+    name = _word(_stem(table))
     return next(one for one in (name, *(f"{name}{n}" for n in range(2, len(taken) + 3))) if one not in taken)
 
 
@@ -116,13 +160,15 @@ def _completed(
     table = max(own, key=lambda one: one.height)
     kind = _kind(table)
     stream = kind.but(**stream.model_dump(exclude_defaults=True)) if kind else stream
+    stream = stream.but(day_first=of_cases.spec.day_first) if stream.day_first is None else stream
     seen = _seen(table, stream)
     if not seen.spec.time:
         raise InputError(f"{table.source} shows no time; set `time` for the stream {name!r} in the spec.")
     on = dict(_shared_assets(table, seen, cases, of_cases)) if stream.on is None else stream.on
     stream = stream.but(time=seen.spec.time, day_first=seen.spec.day_first, on=on)
+    stream = _until_known(stream, seen) if stream.end is None and stream.duration is None else stream
     times = [row_times(one, of_cases.spec) for one in cases]
-    feed = Feed(table, stream, middle([one.to_numpy() for one in times]))
+    feed = Feed(table, stream, middle(times))
     if split and not kind and (column := _devices(feed, seen)):
         values = sorted(as_names(table.cells[column]).drop_nulls().unique())
         parts = {f"{name}_{_word(value)}": stream.but(where={column: value}) for value in values}
@@ -144,13 +190,27 @@ def _completed(
     return {name: stream.but(modality=stream.modality or guessed)}
 
 
+def _until_known(stream: Stream, seen: Inferred) -> Stream:
+    """A flow's totals are known only at its end. CICFlowMeter gives its duration in microseconds."""
+    clocks = [name for name, role in seen.roles.items() if role == "clock" and set(words(name)) & _ENDS]
+    if clocks:
+        return stream if clocks[0] in (stream.time or []) else stream.but(end=clocks[0])
+    for name, said in seen.spec.columns.items():
+        if said.type == "number" and (
+            found := re.fullmatch(r"(flow)?dur(?:ation)?\W*(s|ms|us|)(?:ec(?:onds)?)?\W*", fold(name))
+        ):
+            return stream.but(duration=name, duration_unit=_SECONDS[found[2] or ("us" if found[1] else "s")])
+    return stream
+
+
 def _shared_assets(
     table: Table, seen: Inferred, cases: Sequence[Table], of_cases: Inferred
 ) -> Iterator[tuple[str, str]]:
-    """The cases' entity, group and assets, where the stream has them by name, or an asset with the same values."""
-    spec, assets = of_cases.spec, [name for name, role in seen.roles.items() if role == "asset"]
-    group = [spec.group] if spec.group and spec.group not in (BY_FILE, BY_FOLDER) else []
-    for name in [*(spec.entity or []), *group, *(one for one in spec.locate or [] if of_cases.roles[one] == "asset")]:
+    """The cases' entity, group and assets, where the stream has them by name; their entity also by its values."""
+    spec, assets = of_cases.spec, [name for name, role in seen.roles.items() if role in ("asset", "address")]
+    groups = [name for name, role in of_cases.roles.items() if role == "group"]
+    places = [name for name in spec.locate or [] if of_cases.roles[name] == "asset"]
+    for name in dict.fromkeys([*(spec.entity or []), *groups, *places]):
         known = set().union(*(_names(one, name) for one in cases)) if assets else set()
         alike = (asset for asset in assets if len((values := _names(table, asset)) & known) * 2 > len(values))
         if found := find_column(table, name) or (next(alike, None) if name in (spec.entity or []) else None):
@@ -203,4 +263,5 @@ def _summarised(stream: Stream, table: Table, seen: Inferred, readings: Sequence
 def _note(name: str, stream: Stream) -> str:
     taken = "the rows in the last" if stream.match == "window" else f"the {stream.match} row within"
     assets = f"for its {' and '.join(stream.on)}" if stream.on else "whatever its asset"
-    return f"Joined the stream {name}: each case takes {taken} {stream.within:g} s, {assets}."
+    late = f" A row counts from its end, by {by}." if (by := stream.end or stream.duration) else ""
+    return f"Joined the stream {name}: each case takes {taken} {stream.within:g} s, {assets}.{late}"

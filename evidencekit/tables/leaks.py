@@ -72,7 +72,8 @@ def find_leaks(rows: Rows, train: np.ndarray, spec: Spec, roles: dict[str, Role]
     for name, values in ahead(rows.values.items()):
         scores[name], sampled[name] = score(values), values[score.index]
         reason = _reason(spec.own_name(name), sampled[name], roles[name], scores[name], spec, score)
-        reason = FREE_TEXT if is_messages(name, spec) else reason
+        if reason in (None, FREE_TEXT) and (reason or is_messages(name, spec)):
+            reason = _spelt_class(sampled[name], spec, score) or FREE_TEXT
         reason = reason or ("a row number" if _numbers_rows(values, rows) else None)
         if reason:
             leaks[name] = Leak(name, reason, scores[name])
@@ -124,6 +125,14 @@ def _reason(name: str, values: pl.Series, role: Role, skill: float, spec: Spec, 
     if values.dtype == pl.String and values.n_unique() > max(50, values.count() // 2):
         return FREE_TEXT if is_prose(values) else "an identifier or free text"
     return None
+
+
+def _spelt_class(messages: pl.Series, spec: Spec, score: _Scorer) -> str | None:
+    """Messages that name their row's class, benign rows' included, were written by whoever labelled them."""
+    said, label = (pl.lit(own).str.to_lowercase().str.replace_all("_", " ") for own in (messages, score.labels))
+    own = pl.select(said.str.contains(r"\b" + label.str.escape_regex() + r"\b").fill_null(False)).to_series().to_numpy()
+    worded = not all(map(str.isdigit, spec.classes)) and 0 < score.benign.sum() < len(own)
+    return "a second label" if worded and min(own[score.benign].mean(), own[~score.benign].mean()) > 0.5 else None
 
 
 def _marks_attacks(values: pl.Series, benign: np.ndarray) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from evidencekit.cases import Answer, Kind
 from evidencekit.errors import InputError
@@ -115,7 +115,9 @@ class Stream(_Strict):
     time_format: str | None = None
     day_first: bool | None = None
     utc_offset: float = Field(default=0, ge=-24, le=24)
+    end: str | None = None
     duration: str | None = None
+    duration_unit: float = Field(default=1, gt=0, le=1e9)
     on: dict[str, str] | None = None
     match: Literal["latest", "nearest", "window"] | None = None
     within: float | None = Field(default=None, gt=0, le=1e9)
@@ -123,12 +125,6 @@ class Stream(_Strict):
     count: Names | None = None
     text: Names | None = None
     modality: str | None = None
-
-
-def _told_apart(stream: Stream) -> Stream:
-    if not (stream.files or stream.has):
-        raise ValueError("give files or has, to say which files are the stream's")
-    return stream
 
 
 class Spec(_Strict):
@@ -148,7 +144,7 @@ class Spec(_Strict):
     label: Label | None = None
     classes: dict[str, LabelClass] = {}
     columns: dict[str, Column] = {}
-    streams: dict[Annotated[str, Field(pattern=r"^\w+$")], Annotated[Stream, AfterValidator(_told_apart)]] = {}
+    streams: dict[Annotated[str, Field(pattern=r"^\w+$")], Stream] = {}
     encoders: dict[str, Literal["logs", "measurements", "traffic"]] = {}
 
     def stream_of(self, column: str) -> tuple[str | None, str]:
@@ -157,9 +153,11 @@ class Spec(_Strict):
         return (stream, own) if own and stream in self.streams else (None, column)
 
     def own_name(self, column: str) -> str:
-        """What a column's role is judged by. The name of its stream and the value that it counts have no say."""
+        """What a column's role is judged by: the name that it has in its own file."""
         stream, own = self.stream_of(column)
-        return f"{own.partition('=')[0]} count" if stream and "=" in own else own
+        if stream is None or self.streams[stream].match != "window":
+            return own
+        return own.rpartition("=")[0] or own.rpartition(" ")[0] or own
 
     def leaves_out(self, name: str) -> bool:
         def fits(entries: list[str]) -> bool:

@@ -1,20 +1,20 @@
-"""Telling the files of each stream from those of the cases, and which of them go together."""
+"""Telling the files of each stream from those of the cases, and placing their rows in time."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from evidencekit.errors import InputError, NoRows
-from evidencekit.readers import Store, Table, bare_name, parse_numbers, parse_times, read_tables
+from evidencekit.errors import NoRows
+from evidencekit.progress import log
+from evidencekit.readers import Store, Table, parse_numbers, parse_times, read_tables
 from evidencekit.readers.numbers import respelt
 from evidencekit.readers.table import Head
 from evidencekit.readers.times import in_nearest_year
+from evidencekit.tables.arrays import coded
 from evidencekit.tables.cells import as_names, column_cells, find_column, time_cells
 from evidencekit.tables.spec import Spec, Stream, fold, named_like
 
@@ -23,8 +23,9 @@ FROM = "from:"
 
 
 def belongs(table: Table, stream: Stream) -> bool:
-    named = not stream.files or named_like(table.source, stream.files)
-    return named and all(find_column(table, name) for name in stream.has)
+    """Most of the marking columns will do, so that a file which has lost one is still known."""
+    marked = not stream.has or 2 * sum(find_column(table, name) is not None for name in stream.has) > len(stream.has)
+    return marked and (not stream.files or named_like(table.source, stream.files))
 
 
 def read_stream(file: Path, spec: Spec, store: Store, finished: bool = False) -> list[Table]:
@@ -33,12 +34,21 @@ def read_stream(file: Path, spec: Spec, store: Store, finished: bool = False) ->
     try:
         return read_tables(file, named[0].header if named else spec.header, store, finished)
     except NoRows as error:
-        logs = {name: one for name, one in spec.streams.items() if one.match == "window" and not one.files}
-        # With no header either, it is taken for the log that it is named after, or for the only one.
-        likely = named or [one for name, one in logs.items() if fold(name) in fold(file.name) or len(logs) == 1]
+        # With no header either, only its name can say which stream it is.
+        likely = named or [stream for name, stream in spec.streams.items() if fold(name) in fold(file.name)]
         cells = dict.fromkeys(error.names or (likely[0].has if likely else []), pl.Series(dtype=pl.String))
         table = Table(str(file), cells, pl.Series("row", [], pl.Int64), {}, {}, {}, Head([], [], 0))
-        return [table] if any(belongs(table, stream) for stream in spec.streams.values()) else []
+        if any(belongs(table, stream) for stream in spec.streams.values()):
+            return [table]
+        if error.names:
+            raise
+        log.warning("%s is empty and is named after none of the streams (%s).", file, ", ".join(spec.streams))
+        return []
+
+
+def microseconds(seconds: np.ndarray) -> np.ndarray:
+    """Whole ones, since a sum of seconds may round to either side of a row that lies on a window's edge."""
+    return np.round(np.nan_to_num(seconds) * 1e6).astype(np.int64)
 
 
 def asset_keys(table: Table, names: Sequence[str]) -> pl.Series:
@@ -71,13 +81,18 @@ class Feed:
         table, stream = self.table, self.stream
         if not table.height:
             return pl.DataFrame(schema={"at": pl.UInt32, "key": pl.String, "time": pl.Float64, "row": pl.Int64})
-        written = time_cells(table, stream.time or [])
-        times = parse_times(written, table.decimal, stream.time_format, stream.day_first)
-        times = in_nearest_year(times, self.near) - 3600 * stream.utc_offset
-        if stream.duration and find_column(table, stream.duration):
-            times += parse_numbers(table.cells[str(find_column(table, stream.duration))], table.decimal).fill_null(0)
+        times = self._times(time_cells(table, stream.time or []))
+        if stream.duration and (found := find_column(table, stream.duration)):
+            times += stream.duration_unit * parse_numbers(table.cells[found], table.decimal).fill_null(0).clip(0)
+        if stream.end and (found := find_column(table, stream.end)):
+            ends = self._times(table.cells[found])
+            times = ends.zip_with((ends > times).fill_null(False), times)
         frame = pl.DataFrame([asset_keys(table, list((stream.on or {}).values())), times.alias("time"), table.rows])
         return frame.with_row_index("at").filter(self.chosen).drop_nulls("time")
+
+    def _times(self, cells: pl.Series) -> pl.Series:
+        times = parse_times(cells, self.table.decimal, self.stream.time_format, self.stream.day_first)
+        return in_nearest_year(times, self.near) - 3600 * self.stream.utc_offset
 
     def cells(self, name: str) -> pl.Series:
         """With decimal points, and blank if the file lacks the column, as JSON lines may."""
@@ -85,70 +100,28 @@ class Feed:
             return pl.repeat(None, self.placed.height, dtype=pl.String, eager=True)
         return respelt(self.table.cells[found].gather(self.placed["at"]), self.table.decimal, ".")
 
-    def clashes(self, other: Feed) -> bool:
-        """Whether both tell of one asset over much the same time."""
-        if self.placed.is_empty() or other.placed.is_empty():
-            return False
-        spans = np.array([[times.min(), times.max()] for times in (self.placed["time"], other.placed["time"])])
-        overlap = spans[:, 1].min() - spans[:, 0].max() > np.ptp(spans, axis=1).min() / 2
-        return bool(overlap) and not set(self.placed["key"].unique()).isdisjoint(other.placed["key"].unique())
-
 
 @dataclass(frozen=True)
 class Pool:
     """The rows of some feeds together, in the order of their assets and times."""
 
     feeds: tuple[Feed, ...]
-    _cells: dict[str, pl.Series] = field(default_factory=dict)
+    _cells: dict[tuple[str, Callable], pl.Series] = field(default_factory=dict)
 
     @cached_property
     def placed(self) -> pl.DataFrame:
         parts = [feed.placed.drop("at").with_columns(source=pl.lit(feed.table.source)) for feed in self.feeds]
         return pl.concat(parts).with_row_index("at").sort("key", "time", maintain_order=True)
 
-    def cells(self, name: str) -> pl.Series:
-        if name not in self._cells:
-            self._cells[name] = pl.concat([feed.cells(name).alias("cell") for feed in self.feeds])[self.placed["at"]]
-        return self._cells[name]
+    @cached_property
+    def timeline(self) -> tuple[pl.Series, np.ndarray, np.ndarray, np.ndarray]:
+        """The assets; each row's time, and the distinct ones; and a rising number for each row's asset and time."""
+        (assets, asset), known = coded(self.placed["key"]), microseconds(self.placed["time"].to_numpy())
+        moments, moment = np.unique(known, return_inverse=True)
+        return assets, known, moments, asset.astype(np.int64) * (len(moments) + 1) + moment
 
-
-def pair(cases: Sequence[Table], feeds: Sequence[Feed], name: str) -> list[Pool | None]:
-    """For each table of cases, the stream's files in its own folder, or else those in folders without cases."""
-    by_folder: dict[Path | None, list[Feed]] = {}
-    folders = [_folder(table) for table in cases]
-    for feed in feeds:
-        by_folder.setdefault(_folder(feed.table) if _folder(feed.table) in folders else None, []).append(feed)
-    clashes = {folder: _clash(own) for folder, own in by_folder.items()}
-    pools: dict[tuple[int, ...], Pool] = {}
-    paired = []
-    for table, folder in zip(cases, folders, strict=True):
-        own = by_folder.get(key := folder if folder in by_folder else None, [])
-        # Two sensors' events add up, but two runs' clocks may each start at zero.
-        if (clash := clashes.get(key)) and (len(cases) > 1 or own[0].stream.match != "window"):
-            own = [_namesake(table, own, name, clash)]
-        paired.append(pools.setdefault(tuple(map(id, own)), Pool(tuple(own))) if own else None)
-    return paired
-
-
-def _folder(table: Table) -> Path:
-    return Path(table.source).absolute().parent
-
-
-def _clash(feeds: Sequence[Feed]) -> tuple[Feed, Feed] | None:
-    timed = sorted(
-        (feed for feed in feeds if feed.placed.height), key=lambda feed: feed.placed["time"].to_numpy().min()
-    )
-    return next(((first, second) for first, second in pairwise(timed) if first.clashes(second)), None)
-
-
-def _namesake(table: Table, feeds: Sequence[Feed], name: str, clash: tuple[Feed, Feed]) -> Feed:
-    def parts(source: str) -> set[str]:
-        return set(re.findall(r"[^\W\d_]+|\d+", f"{Path(source).parent.name} {bare_name(source)}".lower()))
-
-    shared = [len(parts(table.source) & parts(feed.table.source)) for feed in feeds]
-    if shared.count(max(shared)) > 1:
-        raise InputError(
-            f"{clash[0].table.source} and {clash[1].table.source} both give the stream {name!r} for the same time; "
-            "put each run in a folder of its own, or give each file a stream in the spec."
-        )
-    return feeds[shared.index(max(shared))]
+    def cells(self, name: str, read: Callable[[pl.Series], pl.Series] = pl.Series.clone) -> pl.Series:
+        if (name, read) not in self._cells:
+            cells = pl.concat([feed.cells(name).alias("cell") for feed in self.feeds])
+            self._cells[name, read] = read(cells[self.placed["at"]])
+        return self._cells[name, read]

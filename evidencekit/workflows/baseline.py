@@ -58,8 +58,9 @@ def learn_baseline(files: Sequence[Path], folder: RunFolder, given: Spec, seed: 
 
 
 def _learn(files: Sequence[Path], given: Spec, seed: int) -> Learnt:
-    tables, given, joins = read_first(files, given)
-    for note in joins:
+    read = read_first(files, given)
+    tables, given = read.tables, read.spec
+    for note in read.notes:
         log.info("%s", note)
     label = [given.label.column] if given.label and given.label.column else []
     given = given.but(label=None, classes={}, holdout=[], ignore=given.ignore + label)

@@ -111,6 +111,10 @@ def _simulated(
         simulate_staged(seed, episodes or STAGED_EPISODES).save(scratch / "microgrid")
 
     folder.check_kind(FUSION)
+    if folder.stages().keys() & {FUSION, "simulate"} == {FUSION} and not overwrite:
+        raise InputError(
+            f"{folder.path} holds a run on other data; use another folder, or add --overwrite to replace it."
+        )
     folder.ensure("simulate", {"seed": seed, "staged episodes": episodes or STAGED_EPISODES}, make, overwrite)
     grid = folder.path / "microgrid"
     truth = pl.read_json(grid / "truth.json", infer_schema_length=None)
@@ -139,6 +143,8 @@ def study_of(
     spec, side = prepared.spec, prepared.split.side
     check_enough(side)
     # Rows without a time or an entity may be sorted by class, and their neighbours would then give the label away.
+    if not (spec.time or spec.entity) and (window or 1) > 1:
+        raise InputError("--window needs rows that follow one another; set `time` or `entity` in the spec.")
     window = window or (WINDOW if spec.time or spec.entity else 1)
     wiring = _wiring(topology, prepared) if topology else None
     material = Material(prepared.rows, side, spec, class_decision(prepared), SIZES[size], window, wiring, bert)
@@ -183,12 +189,13 @@ def _train(
     notes = [*prepared.notes, *study.notes]
     notes += [f"Left out as a leak: {leak.name} ({leak.reason})." for leak in prepared.leaks]
     notes += [f"Repairs: {'; '.join(f'{how} {n:,}' for how, n in prepared.repairs.items())}."] * bool(prepared.repairs)
-    if (threshold := fusion.contents.calibration.alarm_threshold(budget)) > 0.5:
-        notes.append(
-            f"To keep false positives to {budget:.2%} on validation, an attack needs a probability of {threshold:.2f}."
-        )
+    if texts := [name for one in layout.modalities for name in one.texts]:
+        notes.append(f"Read as text: {', '.join(texts)}. Ignore any that is written after the event.")
+    if not fusion.contents.signal:
+        notes.append("Warning: on validation the detector does no better than chance, so every verdict needs review.")
     if len(fitted := affordable(study.lesson)) < len(study.lesson.train):
         notes.append(f"To save time, boosting was fitted on {len(fitted):,} of the training windows.")
+    warnings, timelines = test.warnings(fusion) if spec.time or spec.entity else (None, [])
     found = Findings(
         spec.simulated,
         prepared.split.method,
@@ -197,11 +204,14 @@ def _train(
         size,
         sum(weights.numel() for weights in fusion.network.parameters()),
         layout.encoders,
-        test.scored(judged.probabilities, threshold),
+        budget,
+        test.scored(judged.probabilities, fusion.contents.calibration.alarm_threshold(budget)),
+        test.scored(judged.probabilities),
         {name: test.scored(own) for name, own in judged.alone.items()},
         {"boosting": test.scored(boosting(study.lesson, fitted, test.index, seed)), "majority": test.scored(majority)},
         test.weights(judged.weights),
-        *test.warnings(fusion),
+        warnings,
+        timelines,
         [answer.label for answer in study.contents.decision.answers if answer.kind != "attack"],
         notes,
     )

@@ -11,6 +11,7 @@ import polars as pl
 from evidencekit.cases import Verdict
 from evidencekit.classifiers.fusion.detector import Fusion, Judged, identity_of
 from evidencekit.classifiers.fusion.figures import FALSE_POSITIVES
+from evidencekit.classifiers.fusion.layout import Modality
 from evidencekit.classifiers.fusion.outputs import as_outputs
 from evidencekit.early_warning import Outlook
 from evidencekit.errors import InputError
@@ -66,18 +67,23 @@ class FusionDetector:
         tables = read_all(as_paths(data), self.spec)
         rows, repairs = load_rows(list(map(self.completed, tables)), self.spec, labelled=False)
         log_repairs(repairs)
-        if absent := [one.name for one in self.fusion.contents.layout.modalities if _lacks(rows, one.columns)]:
+        if absent := [one.name for one in self.fusion.contents.layout.modalities if _lacks(rows, one)]:
             log.warning("The data has no %s, so the verdicts rest on the other modalities.", " and no ".join(absent))
         return rows
 
     def completed(self, table: Table) -> Table:
         """A file may lack a whole modality. If it lacks only part of one, a column has more likely been renamed."""
-        modalities = [one.columns for one in self.fusion.contents.layout.modalities if one.columns]
+        # A log that may be silent cannot be told from one that is missing, so its column has to be there.
+        modalities = [one.columns for one in self.fusion.contents.layout.modalities if one.columns and not one.silent]
         absent = [own for own in modalities if not any(find_column(table, name) for name in own)]
-        return with_blanks(table, [name for own in absent for name in own]) if absent != modalities else table
+        return (
+            with_blanks(table, [name for own in absent for name in own])
+            if len(absent) < len(self.fusion.contents.layout.modalities)
+            else table
+        )
 
     def judge(self, rows: Rows, index: np.ndarray) -> Judged:
-        return self.fusion.judge(self.fusion.windows(rows), index)
+        return self.fusion.judge(self.fusion.windows(rows, index), index)
 
     def verdicts(
         self, rows: Rows, index: np.ndarray, judged: Judged, budget: float | None, outlooks: Sequence[Outlook] = ()
@@ -111,8 +117,8 @@ class FusionDetector:
         return made.marked(identity_of(self.folder.path / FUSION_MODEL), self.spec.simulated)
 
 
-def _lacks(rows: Rows, columns: Sequence[str]) -> bool:
-    return bool(columns) and not any(rows.values[name].count() for name in columns)
+def _lacks(rows: Rows, modality: Modality) -> bool:
+    return bool(modality.columns and not modality.silent) and not any(rows.values[n].count() for n in modality.columns)
 
 
 def _heard(judged: Judged, name: str, labels: Sequence[str]) -> list[Heard | None]:

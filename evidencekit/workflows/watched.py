@@ -22,7 +22,7 @@ from evidencekit.tables.beside import Beside
 from evidencekit.tables.casting import load_rows, needed_columns, with_blanks
 from evidencekit.tables.cells import find_column
 from evidencekit.tables.derive import Feature
-from evidencekit.tables.joining import join_streams
+from evidencekit.tables.familiar import Familiar
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Spec
 from evidencekit.threats import WINDOW, EnsembleVerdict
@@ -51,7 +51,7 @@ class Watched(ABC):
     header: Sequence[str] | None = None
     reach: int
     apart: bool = True
-    """Whether streams have no bearing on one another."""
+    """Whether the streams of one `group` have no bearing on one another."""
     decision: Decision
     """Its answers are those that windows vote on."""
 
@@ -92,7 +92,8 @@ class Watched(ABC):
     def _verdicts(self, history: pl.DataFrame, rows: pl.DataFrame) -> Sequence[AnyVerdict]:
         if history.is_empty():
             return self._judge(rows, 0)
-        near = history.filter(history[_STREAM].is_in(rows[_STREAM].implode())) if self.apart else history
+        key = _STREAM if self.apart else "group"
+        near = history.filter(history[key].is_in(rows[key].implode()))
         frame = pl.concat([near, rows], how="diagonal", rechunk=True)
         if near.height and not (near["source"] == rows["source"][0]).all():
             # The file was named another way before a restart.
@@ -122,6 +123,7 @@ class _Table(Watched):
 
     def __init__(self, spec: Spec, beside: Sequence[Path]) -> None:
         self._spec, self._beside, self.header = spec, Beside(beside, spec), spec.header
+        self._told = set[str]()
 
     def refresh(self) -> None:
         self._beside.refresh()
@@ -130,7 +132,7 @@ class _Table(Watched):
         return table
 
     def cast(self, table: Table, sparse: bool) -> pl.DataFrame:
-        table = join_streams([table], self._spec, self._beside.tables)[0] if self._spec.streams else table
+        table = self._beside.join(table)
         needed = needed_columns(self._spec) if sparse else []
         if 0 < len(absent := [name for name in needed if not find_column(table, name)]) < len(needed):
             table = with_blanks(table, absent)
@@ -138,6 +140,19 @@ class _Table(Watched):
         # A group that is the file or its folder is the same for every row, however the file is named.
         group = pl.lit("") if self._spec.group in (BY_FILE, BY_FOLDER) else pl.col("group")
         return rows.to_frame().with_columns(group=group, stream=group + "\0" + pl.col("entity"))
+
+    def _check(self, rows: Rows, familiar: Familiar) -> None:
+        blank = [name for name in familiar.never_blank if rows.values[name].has_nulls()]
+        faults = [f"{name} is blank, absent or not a number, as it never was in training" for name in blank]
+        order, within = (
+            (rows.streams.index, rows.streams.stream) if self.apart else (rows.arrival, rows.recordings[rows.arrival])
+        )
+        if ((np.diff(order) < 0) & (np.diff(within) == 0)).any():
+            faults.append("rows are out of time order, so verdicts near them can differ from predict's")
+        for fault in faults:
+            if fault not in self._told:
+                log.warning("By row %d, %s. This is said once.", rows.about["row"][-1], fault)
+        self._told.update(faults)
 
 
 class _Windows(_Table):
@@ -154,6 +169,7 @@ class _Windows(_Table):
 
     def _judge(self, frame: pl.DataFrame, earlier: int) -> Sequence[Verdict]:
         rows, index = Rows.from_frame(frame), np.arange(earlier, frame.height)
+        self._check(rows, self._run.fusion.contents.familiar)
         return self._run.verdicts(rows, index, self._run.judge(rows, index), self._budget)
 
 
@@ -164,7 +180,7 @@ def _apart(features: Iterable[Feature]) -> bool:
 class _Rows(_Table):
     def __init__(self, run: Opened, budget: float | None, beside: Sequence[Path]) -> None:
         super().__init__(run.spec, beside)
-        self._run, self._budget, self.decision, self._told = run, budget, run.decision, set[str]()
+        self._run, self._budget, self.decision = run, budget, run.decision
         self.reach, self.apart = run.encoder.reach, _apart(item.feature for item in run.encoder.items)
 
     def prepare(self) -> None:
@@ -173,15 +189,7 @@ class _Rows(_Table):
 
     def _judge(self, frame: pl.DataFrame, earlier: int) -> list[Verdict]:
         encoded = self._run.encoder.encode(Rows.from_frame(frame))
-        rows, streams = encoded.rows, encoded.rows.streams
-        blank = [name for name in self._run.encoder.familiar.never_blank if rows.values[name].has_nulls()]
-        faults = [f"{name} is blank, absent or not a number, as it never was in training" for name in blank]
-        if ((np.diff(streams.index) < 0) & (np.diff(streams.stream) == 0)).any():
-            faults.append("an entity's rows are out of time order, so verdicts near them can differ from predict's")
-        for fault in faults:
-            if fault not in self._told:
-                log.warning("By row %d, %s. This is said once.", frame["row"][-1], fault)
-        self._told.update(faults)
+        self._check(encoded.rows, self._run.encoder.familiar)
         return self._run.verdicts(encoded, np.arange(earlier, frame.height), self._budget)
 
 
@@ -223,7 +231,7 @@ class _Signals(Watched):
 
 
 def watched(
-    run: AnyRun | FusionDetector, false_alarm_rate: float | None, window: int | None, beside: Sequence[Path]
+    run: AnyRun | FusionDetector, false_alarm_rate: float | None, window: int | None, beside: Sequence[Path] = ()
 ) -> Watched:
     if isinstance(run, EnsembleReasoner):
         Beside(beside, Spec())

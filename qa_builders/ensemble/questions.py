@@ -173,7 +173,7 @@ def _of_fusion(columns: Sequence[Fact], picks: Sequence[str]) -> dict[str, list[
     members, keys = [fact.modality for fact in columns if fact.key in picks], {fact.name: fact.key for fact in columns}
     weighted = [member for member in members if f"{member} {WEIGHT}" in keys]
     sure = {keys[f"{member} confidence"]: [0.6, 0.85] for member in members if weighted and member not in weighted}
-    return sure | {keys[f"{member} {WEIGHT}"]: [round(1.5 / (len(weighted) + 1), 2)] for member in weighted}
+    return sure | {keys[f"{member} {WEIGHT}"]: [round(min(0.99, 1.3 / len(weighted)), 2)] for member in weighted}
 
 
 def _described(fact: Fact) -> Column:

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from evidencekit.ensembles import Outputs
+from evidencekit.ensembles import WEIGHT, Outputs
 from evidencekit.errors import InputError
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec, fold
@@ -47,7 +47,8 @@ def split_outputs(outputs: Outputs, is_test: np.ndarray, seed: int) -> Split:
         raise InputError(f"The group {group!r} has rows in two splits, so a test would meet it twice; keep it in one.")
     # Different signals often get the same probabilities, so only their measurements can show two to be copies.
     evidence = outputs.to_frame().drop(outputs.about.columns)
-    copies = evidence.hash_rows().to_numpy() if outputs.measurements else np.arange(len(outputs))
+    measured = outputs.measurements.keys() - {f"{member} {WEIGHT}" for member in outputs.members}
+    copies = evidence.hash_rows().to_numpy() if measured else np.arange(len(outputs))
     if set(given[outputs.truth >= 0]) == {TRAIN, VALIDATION, TEST}:
         side = np.where(outputs.truth < 0, UNUSED, given)
         notes = separate_copies(side, copies, side == TEST)
