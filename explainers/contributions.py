@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,13 +77,13 @@ class _Tap(TorchFunctionMode):
 def read_heads(reasoner: Reasoner, cases: Sequence[Statements]) -> list[Reading]:
     model, prompts = reasoner.model, reasoner.tokenizer.encode(cases)
     layers = model.config.get_text_config().num_hidden_layers
+    # A map is an estimate, so it may be rounded as verdicts and ablations never are. The engine's layers do not round.
+    answer = partial(answer_logits, model) if (rounded := cpu_has_bfloat16()) else reasoner.engine.answers
     readings: dict[int, Reading] = {}
     for batch in batches(model, [prompt.ids for prompt in prompts]):
         packed, items = pack(model, [prompts[at].ids for at in batch]), [len(cases[at]) for at in batch]
-        # A map is an estimate, so it may be rounded as verdicts and ablations never are.
-        rounded = torch.autocast("cpu", enabled=cpu_has_bfloat16())
-        with rounded, _Tap(packed, [prompts[at] for at in batch], items, layers) as tap:
-            logits = answer_logits(model, reasoner.tokenizer.codes, packed)
+        with torch.autocast("cpu", enabled=rounded), _Tap(packed, [prompts[at] for at in batch], items, layers) as tap:
+            logits = answer(reasoner.tokenizer.codes, packed)
         carried = torch.stack(tap.carried).movedim(2, 0).cpu().numpy() if tap.carried else np.zeros((sum(items), 0))
         own = map(Reading, logits, np.split(carried, np.cumsum(items)[:-1]), strict=True)
         readings.update(zip(batch, own, strict=True))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import evidencekit
 from evidencekit.cli import printing
 
 if TYPE_CHECKING:
@@ -41,9 +42,7 @@ def classify(
     ] = None,
 ) -> None:
     """Label the voltage disturbances in a recording, as JSON lines."""
-    from evidencekit.workflows.pq_classification import pq_classify
-
-    result = pq_classify(
+    result = evidencekit.pq_classify(
         file,
         rate=rate,
         frequency=frequency,

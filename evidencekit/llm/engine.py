@@ -13,7 +13,7 @@ import torch
 from transformers import DynamicCache
 from transformers.pytorch_utils import Conv1D
 
-from evidencekit.llm.packing import answer_logits, pack, shares_prefixes
+from evidencekit.llm.packing import Pack, answer_logits, pack, shares_prefixes
 from evidencekit.llm.precision import memory
 from evidencekit.llm.tokens import Ids
 
@@ -101,13 +101,16 @@ class Engine:
         for at, (keys, values) in enumerate(self._known[known] if shared else ()):
             cache.update(keys[:, :, :shared], values[:, :, :shared], at)
         packed = pack(self.model, [ids[shared:] for ids in prompts], after=shared)
-        self._places[:] = [int(places[-1]) for places in packed.places]
-        logits = answer_logits(self.model, codes, packed, cache=cache, use_cache=True)
+        logits = self.answers(codes, packed, cache=cache, use_cache=True)
         path = slice(None) if len(prompts) == 1 else np.r_[:shared, shared + packed.places[-1]]
         states = self._known[prompts[-1]] = [(one.keys[:, :, path], one.values[:, :, path]) for one in cache.layers]
         most = max(1, min(_MOST_KNOWN, _KNOWN_BYTES // (2 * len(states) * states[0][0].nbytes)))
         self._known = dict(list(self._known.items())[-most:])
         return logits
+
+    def answers(self, codes: list[int], packed: Pack, **options: Any) -> np.ndarray:
+        self._places[:] = [int(places[-1]) for places in packed.places]
+        return answer_logits(self.model, codes, packed, **options)
 
     def generate(self, *given: Any, **options: Any) -> torch.Tensor:
         """The model's own, for prompts that are padded on the left."""
