@@ -142,7 +142,7 @@ class Cloud:
         x = np.concatenate(strays)
         x, y = np.column_stack([x, np.linalg.norm(x, axis=1)]), np.arange(len(x)) >= len(strays[0])
         with threadpool_limits(1, "openmp"):
-            # Light rows make a strong penalty. Its own parameter has another name in each scikit-learn that is allowed.
+            # Light rows make a strong penalty.
             weights = LogisticRegression(max_iter=1000).fit(x, y, np.full(len(x), 20 / len(x))).coef_[0]
         spread = (x[~y] @ weights).std() / max(x[~y, -1].std(), 1e-9)
         lean = weights[:-1] / (max(weights[-1], 0) + spread + 1e-9)

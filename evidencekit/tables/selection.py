@@ -6,20 +6,17 @@ So a copy of a chosen feature seldom joins, nor does one that only helps to memo
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 from math import ceil, floor, log10
-from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.sparse import csc_array
-from sklearn.tree import DecisionTreeRegressor
 
 from evidencekit.progress import progress_bar
-from evidencekit.tables.trees import FEWEST_ROWS, LEAVES, Grower, Split
+from evidencekit.tables.boosting import FOLDS, Fit, Problem, boost, fit_folds, fit_prior, folds_of, merits
+from evidencekit.tables.trees import Grower
 
 _SAMPLE = 12_000
 _SHORTLIST = 120
@@ -27,7 +24,7 @@ _NOMINEES = 4
 _ONE_BY_ONE = 12
 """Later features cost the most to try and matter the least, so they are tried several at a time."""
 _LEVELS = 16
-_FOLDS, _STRETCHES = 4, 200
+_STRETCHES = 200
 _PATIENCE = 3
 _MOST_CUTS = 6
 """For each chosen feature, on average. Every band is a word that the model has to learn."""
@@ -42,41 +39,6 @@ _SHIFTED = 1.2
 """Folds differ if the loss across them is this many times that on folds which mix all periods."""
 _SOLVED = 0.02
 """A share of the prior's loss so small that it needs no reinforcing."""
-
-
-@dataclass(frozen=True)
-class _Problem:
-    x: np.ndarray
-    """A column for each numeric feature, holding how many of its cuts lie below the value, and one for each level."""
-    owner: np.ndarray
-    plain: Sequence[int]
-    """For each feature, the one that is its column as read. That wins a near tie, being easier to check."""
-    y: np.ndarray
-    weight: np.ndarray
-    held: np.ndarray
-    """For each fold, the rows that it holds out."""
-    seed: int
-
-
-@dataclass(frozen=True)
-class _Fit:
-    scores: np.ndarray
-    """Logits of every row under each fold's trees."""
-    losses: np.ndarray
-    """Each fold's part of the loss on held-out rows."""
-
-    @property
-    def loss(self) -> float:
-        return float(self.losses.sum())
-
-    def gain_over(self, other: _Fit) -> float:
-        """The fall in loss, where no fold counts for more than the next best.
-
-        What is true of attacks helps both where it is learnt and where it is used. A column that only tells one
-        recording from another can help a single fold by luck.
-        """
-        gains = np.sort(other.losses - self.losses)
-        return float(gains[:-1].sum() + gains[-2])
 
 
 def roundest(low: float, high: float) -> float:
@@ -107,66 +69,9 @@ def _candidate_cuts(values: np.ndarray) -> np.ndarray:
     return np.array([roundest(low, high) for low, high in pairwise(marks.tolist())])
 
 
-def _softmax(scores: np.ndarray) -> np.ndarray:
-    """Boosting keeps scores small, so they need no shift; and a product sums a short axis faster than `sum` does."""
-    odds = np.exp(scores)
-    return odds / (odds @ np.ones(odds.shape[-1]))[..., None]
-
-
-def _boost(
-    problem: _Problem, grower: Grower, scores: np.ndarray, fitted: np.ndarray, rounds: int
-) -> tuple[np.ndarray, list[Split]]:
-    """Newton boosting with one tree a round for all classes, which keeps the cost flat in their number."""
-    weight, splits = problem.weight * fitted, []
-    for _ in range(rounds):
-        p = _softmax(scores)
-        leaves, made = grower.grow(problem.y - p, problem.weight, fitted)
-        members = csc_array((weight, leaves, np.arange(len(leaves) + 1)))
-        steps = members @ (problem.y - p) / (members @ (p * (1 - p)) + 1)
-        scores = scores + 0.5 * np.clip(steps, -3, 3).take(leaves, axis=0)
-        splits += made
-    return scores, splits
-
-
-def _held_out(problem: _Problem, scores: np.ndarray) -> np.ndarray:
-    return (_softmax(scores) * problem.held[..., None]).sum(axis=0)
-
-
-def _fit(problem: _Problem, x: np.ndarray, start: np.ndarray, rounds: int) -> _Fit:
-    grower = Grower(x)
-    folds = zip(start, problem.held, strict=True)
-    scores = np.stack([_boost(problem, grower, scores, ~held, rounds)[0] for scores, held in folds])
-    # The Brier score is bounded, so one odd run among the folds cannot decide alone.
-    errors = ((_softmax(scores) - problem.y) ** 2).sum(axis=2) * problem.held
-    return _Fit(scores, np.average(errors, axis=1, weights=problem.weight))
-
-
-def _prior(problem: _Problem) -> _Fit:
-    shares = np.average(problem.y, axis=0, weights=problem.weight)
-    return _fit(problem, problem.x[:, :1], np.broadcast_to(np.log(shares), (len(problem.held), *problem.y.shape)), 0)
-
-
-def _merit(problem: _Problem, fit: _Fit, pool: np.ndarray, seed: int, trees: int) -> np.ndarray:
-    """How much each feature of `pool` explains of what `fit` gets wrong."""
-    columns = np.flatnonzero(np.isin(problem.owner, pool))
-    x, residuals = problem.x[:, columns], problem.y - _held_out(problem, fit.scores)
-    merit = np.zeros(problem.owner.max() + 1)
-
-    def grown(k: int) -> Any:
-        settings = {"max_leaf_nodes": LEAVES, "min_samples_leaf": FEWEST_ROWS, "max_features": 0.3}
-        return DecisionTreeRegressor(**settings, random_state=seed + k).fit(x, residuals, problem.weight).tree_
-
-    with ThreadPoolExecutor() as threads:
-        for nodes in threads.map(grown, range(trees)):
-            mass, splits = nodes.impurity * nodes.weighted_n_node_samples, nodes.children_left >= 0
-            gain = mass - mass[nodes.children_left] - mass[nodes.children_right]
-            np.add.at(merit, problem.owner[columns[nodes.feature[splits]]], gain[splits])
-    return merit
-
-
-def _choose_features(problem: _Problem, suspect: np.ndarray, most: int) -> tuple[list[int], _Fit]:
+def _choose_features(problem: Problem, suspect: np.ndarray, most: int) -> tuple[list[int], Fit]:
     everything, chosen = np.unique(problem.owner), list[int]()
-    fit = prior = _prior(problem)
+    fit = prior = fit_prior(problem)
     rounds = [(everything[~suspect[everything]], _WORTH_FEATURE), (everything[suspect[everything]], _WORTH_SUSPECT)]
     with progress_bar("Choosing evidence", most) as advance:
         for offered, worth in rounds:
@@ -174,8 +79,8 @@ def _choose_features(problem: _Problem, suspect: np.ndarray, most: int) -> tuple
             while misses <= _PATIENCE and len(chosen) < most and not set(offered) <= set(chosen):
                 seed = problem.seed + 8 * turn
                 if len(offered) > _SHORTLIST and turn % 4 == 0:
-                    pool = np.argsort(-_merit(problem, fit, offered, seed, 4))[:_SHORTLIST]
-                merit = _merit(problem, fit, np.union1d(pool, chosen), seed + 4, 2) / 2**refused
+                    pool = np.argsort(-merits(problem, fit, offered, seed, 4))[:_SHORTLIST]
+                merit = merits(problem, fit, np.union1d(pool, chosen), seed + 4, 2) / 2**refused
                 ranked = np.argsort(-merit, kind="stable").tolist()
                 nominees = [f for f in ranked if f in offered and f not in chosen][:_NOMINEES]
                 if len(chosen) >= _ONE_BY_ONE and not misses and worth == _WORTH_FEATURE:
@@ -183,7 +88,7 @@ def _choose_features(problem: _Problem, suspect: np.ndarray, most: int) -> tuple
                     joining = sorted(unlike.values(), key=ranked.index)[: min(_NOMINEES, most - len(chosen))]
                 else:
                     joining = [_best_nominee(problem, fit, chosen, nominees)]
-                refit = _fit(problem, _columns(problem, [*chosen, *joining]), prior.scores, 12)
+                refit = fit_folds(problem, _columns(problem, [*chosen, *joining]), prior.scores, 12)
                 refused[nominees] += 1
                 turn += 1
                 if not chosen or refit.gain_over(fit) > len(joining) * worth * prior.loss:
@@ -194,57 +99,60 @@ def _choose_features(problem: _Problem, suspect: np.ndarray, most: int) -> tuple
     return chosen, fit
 
 
-def _reinforced(problem: _Problem, chosen: list[int], fit: _Fit, most: int) -> list[int]:
+def _reinforced(problem: Problem, chosen: list[int], fit: Fit, most: int) -> list[int]:
     """Where a handful were chosen and those carry badly to other folds, add more with no test on the folds.
 
     When the traffic differs from fold to fold, a real cause often helps in one fold only, and so is refused. A verdict
     on the few that are left then fails on the next period.
     """
     stretch = np.arange(len(problem.y)) * _STRETCHES // len(problem.y)
-    mixed, prior = replace(problem, held=stretch % _FOLDS == np.arange(_FOLDS)[:, None]), _prior(problem)
+    mixed, prior = replace(problem, held=stretch % FOLDS == np.arange(FOLDS)[:, None]), fit_prior(problem)
     # Errors that remain on folds which mix all periods are noise, and more features would only learn it.
-    if len(chosen) > _HANDFUL or fit.loss < _SHIFTED * _fit(mixed, _columns(problem, chosen), prior.scores, 12).loss:
+    if (
+        len(chosen) > _HANDFUL
+        or fit.loss < _SHIFTED * fit_folds(mixed, _columns(problem, chosen), prior.scores, 12).loss
+    ):
         return chosen
     while len(chosen) < min(_REINFORCED, most) and fit.loss > _SOLVED * prior.loss:
         # By turns, what explains the errors and what says most alone, so that no added feature decides by itself.
-        merit = _merit(problem, prior if len(chosen) % 2 else fit, np.unique(problem.owner), problem.seed, 8)
+        merit = merits(problem, prior if len(chosen) % 2 else fit, np.unique(problem.owner), problem.seed, 8)
         merit[chosen] = 0
         if not merit.any():
             break
         chosen = [*chosen, int(merit.argmax())]
-        fit = _fit(problem, _columns(problem, chosen), prior.scores, 12)
+        fit = fit_folds(problem, _columns(problem, chosen), prior.scores, 12)
     return chosen
 
 
-def _best_nominee(problem: _Problem, fit: _Fit, chosen: Sequence[int], nominees: Sequence[int]) -> int:
+def _best_nominee(problem: Problem, fit: Fit, chosen: Sequence[int], nominees: Sequence[int]) -> int:
     @cache
     def gain(feature: int) -> float:
-        return _fit(problem, _columns(problem, [*chosen, feature]), fit.scores, 3).gain_over(fit)
+        return fit_folds(problem, _columns(problem, [*chosen, feature]), fit.scores, 3).gain_over(fit)
 
     best = max(nominees, key=gain)
     plain = problem.plain[best]
     return plain if plain not in chosen and gain(plain) >= 0.98 * gain(best) > 0 else best
 
 
-def _columns(problem: _Problem, features: Sequence[int]) -> np.ndarray:
+def _columns(problem: Problem, features: Sequence[int]) -> np.ndarray:
     return problem.x[:, np.isin(problem.owner, features)]
 
 
-def _choose_cuts(problem: _Problem, chosen: Sequence[int], fewest: int) -> list[tuple[int, int]]:
+def _choose_cuts(problem: Problem, chosen: Sequence[int], fewest: int) -> list[tuple[int, int]]:
     """(column, cut) pairs: the least useful are dropped in rounds, and past `fewest` a feature they must earn it."""
-    prior = _prior(problem)
+    prior = fit_prior(problem)
     columns = np.flatnonzero(np.isin(problem.owner, chosen))
     cuts = [(int(column), cut) for column in columns for cut in range(-1, int(problem.x[:, column].max()))]
     trials = []
     for size in (20, 12, 8, *range(_MOST_CUTS, fewest - 1, -1)):
         x, edges = _banded(problem, columns, cuts)
         gains: dict[tuple[int, int], float] = {}
-        for split in _boost(problem, Grower(x), prior.scores[0], np.ones(len(problem.y), bool), 16)[1]:
+        for split in boost(problem, Grower(x), prior.scores[0], np.ones(len(problem.y), bool), 16)[1]:
             cut = int(columns[split.column]), edges[split.column][int(split.threshold)]
             gains[cut] = gains.get(cut, 0.0) + split.gain
         cuts = sorted(gains, key=lambda cut: -gains[cut])[: ceil(size * len(chosen))]
         if size <= _MOST_CUTS:
-            trials.append((cuts, _fit(problem, _banded(problem, columns, cuts)[0], prior.scores, 12)))
+            trials.append((cuts, fit_folds(problem, _banded(problem, columns, cuts)[0], prior.scores, 12)))
     cuts, fit = trials.pop()
     for more, refit in reversed(trials):
         if refit.gain_over(fit) > _WORTH_CUTS * prior.loss:
@@ -253,7 +161,7 @@ def _choose_cuts(problem: _Problem, chosen: Sequence[int], fewest: int) -> list[
 
 
 def _banded(
-    problem: _Problem, columns: np.ndarray, cuts: Sequence[tuple[int, int]]
+    problem: Problem, columns: np.ndarray, cuts: Sequence[tuple[int, int]]
 ) -> tuple[np.ndarray, list[list[int]]]:
     edges = [sorted(cut for owner, cut in cuts if owner == column) for column in columns]
     bands = [np.searchsorted(edge, problem.x[:, column]) for column, edge in zip(columns, edges, strict=True)]
@@ -296,13 +204,13 @@ def select(
             made = [np.where(np.isnan(numbers), -1, np.searchsorted(cuts[position], numbers))]
         columns += made
         owner += [position] * len(made)
-    problem = _Problem(
+    problem = Problem(
         np.array(columns, dtype=np.float32).T,
         np.array(owner),
         plain,
         np.eye(len(counts))[y],
         (mass / taken)[y] * len(y),
-        _folds(y, units[sample], None if ordered else rng),
+        folds_of(y, units[sample], None if ordered else rng),
         seed,
     )
     tested, fit = _choose_features(problem, np.array(suspect), most)
@@ -321,18 +229,3 @@ def select(
         if any(owner[column] == position for column, _ in kept)
     }
     return bands or {chosen[0]: []}
-
-
-def _folds(y: np.ndarray, units: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-    """Whole units in folds, shared out among those with the same rarest class: at random, or without `rng` in order."""
-    _, unit = np.unique(units, return_inverse=True)
-    if unit.max() + 1 < _FOLDS:
-        unit = np.arange(len(y))
-    rarest = np.full(unit.max() + 1, np.inf)
-    np.minimum.at(rarest, unit, np.bincount(y)[y] + y / (y.max() + 1))
-    if rng is None:
-        in_order = (pl.int_range(pl.len()) * _FOLDS // pl.len()).over("rarest")
-        fold = pl.DataFrame({"rarest": rarest}).select(in_order).to_series().to_numpy()
-    else:
-        fold = np.lexsort((rng.random(len(rarest)), rarest)).argsort() % _FOLDS
-    return fold[unit] == np.arange(_FOLDS)[:, None]
