@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from evidencekit.cases import Case
 from evidencekit.explainers.alignment import Heatmap, heat_features
-from evidencekit.explainers.contributions import read_heads
+from evidencekit.explainers.contributions import Reading, read_heads
 from evidencekit.explainers.evidence_map import HeadWeights, evidence_maps, fit_heads
 from evidencekit.explainers.faithfulness import (
     ABLATION,
@@ -41,27 +42,50 @@ class Explainer:
     heat_fidelity: Fidelity
 
 
+class _Training:
+    """The training prompts that the head weights and the tree on heat are both fitted on. Each pass is made once."""
+
+    def __init__(self, decider: Decider) -> None:
+        self.decider = decider
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        index = _prompts(self.decider, TRAIN, self.decider.preset.mapped)[0]
+        return self.decider.encoder.cases(self.decider.stored[0], index)
+
+    @cached_property
+    def readings(self) -> list[Reading]:
+        return _read(self.decider, self.cases)
+
+    def heads(self) -> HeadWeights:
+        decider = self.decider
+
+        def fit() -> HeadWeights:
+            log.info("Calibrating the heatmaps against ablation")
+            return fit_heads(self.cases, self.readings, decider.reasoner.logits, decider.calibration)
+
+        return decider.folder.cached("heads", {}, fit, HeadWeights.load, HeadWeights.save)
+
+
 def explainer_of(decider: Decider) -> Explainer:
     """It is fitted when first wanted, on the model without a false-alarm budget."""
+    training = _Training(decider)
     # The run's lock does not nest, so the head weights are made before this stage starts.
-    heads = None if decider.folder.holds("explainer", {}) else heads_of(decider)
+    heads = None if decider.folder.holds("explainer", {}) else training.heads()
     return decider.folder.cached(
         "explainer",
         {},
-        lambda: _fit(decider, heads or heads_of(decider)),
+        lambda: _fit(decider, heads or training.heads(), training),
         lambda path: decider.folder.read(path.name, Explainer),
     )
 
 
 def heads_of(decider: Decider) -> HeadWeights:
-    def fit() -> HeadWeights:
-        log.info("Calibrating the heatmaps against ablation")
-        index = sample_prompts(decider, TRAIN, decider.preset.mapped)[0]
-        cases = decider.encoder.cases(decider.stored[0], index)
-        readings = read_heads(decider.reasoner, [case.statements for case in cases])
-        return fit_heads(cases, readings, decider.reasoner.logits, decider.calibration)
+    return _Training(decider).heads()
 
-    return decider.folder.cached("heads", {}, fit, HeadWeights.load, HeadWeights.save)
+
+def _read(decider: Decider, cases: Sequence[Case]) -> list[Reading]:
+    return read_heads(decider.reasoner, [case.statements for case in cases])
 
 
 def sample_prompts(decider: Decider, side: int, most: int) -> tuple[np.ndarray, Judged]:
@@ -82,11 +106,18 @@ def _judged(decider: Decider, patterns: np.ndarray, cases: np.ndarray) -> Judged
     return Judged(patterns, np.array(decider.decision.labels)[answers], cases)
 
 
-def layer_maps(decider: Decider, heads: HeadWeights, cases: Sequence[Case], answers: Sequence[int]) -> list[np.ndarray]:
+def layer_maps(
+    decider: Decider,
+    heads: HeadWeights,
+    cases: Sequence[Case],
+    answers: Sequence[int],
+    readings: Sequence[Reading] = (),
+) -> list[np.ndarray]:
+    """The model reads the cases, unless their `readings` are given."""
     maps = []
     for start in range(0, len(cases), _AT_ONCE):
-        readings = read_heads(decider.reasoner, [case.statements for case in cases[start : start + _AT_ONCE]])
-        maps += evidence_maps(readings, answers[start : start + _AT_ONCE], heads, decider.calibration)
+        part = slice(start, start + _AT_ONCE)
+        maps += evidence_maps(readings[part] or _read(decider, cases[part]), answers[part], heads, decider.calibration)
     return [layers * case.ablatable for layers, case in zip(maps, cases, strict=True)]
 
 
@@ -98,13 +129,13 @@ def attribute(decider: Decider, method: str, case: Case, answer: int) -> np.ndar
     return references.integrated_gradients(case, answer, decider.reasoner, decider.calibration)
 
 
-def _fit(decider: Decider, heads: HeadWeights) -> Explainer:
+def _fit(decider: Decider, heads: HeadWeights, training: _Training) -> Explainer:
     encoded, most, labels = decider.stored[0], decider.preset.mapped, decider.decision.labels
     log.info("Fitting the trees")
-    index, train = sample_prompts(decider, TRAIN, most)
-    cases = decider.encoder.cases(encoded, index)
+    cases, train = training.cases, sample_prompts(decider, TRAIN, most)[1]
     heat = np.zeros(len(decider.encoder.items))
-    maps = layer_maps(decider, heads, cases, [labels.index(label) for label in train.verdicts])
+    maps = layer_maps(decider, heads, cases, [labels.index(label) for label in train.verdicts], training.readings)
+    del training.readings  # Of a large model they take gigabytes.
     for case, layers, count in zip(cases, maps, train.cases, strict=True):
         by_id = dict(zip((item.id for item in case.evidence), np.abs(layers.sum(axis=0)), strict=True))
         heat += np.sqrt(count) * np.array([by_id.get(fact.id, 0) for fact in case.facts])
