@@ -2,28 +2,22 @@
 
 import doctest
 import importlib
+import re
+from pathlib import Path
 
 import pytest
 
-MODULES = [
-    "early_warning",
-    "explainers.faithfulness",
-    "explainers.incidents",
-    "explainers.rules",
-    "explainers.words",
-    "llm.served",
-    "metrics",
-    "prompt",
-    "readers.numbers",
-    "readers.phasor_names",
-    "readers.text",
-    "readers.times",
-    "saving",
-    "tables.derive",
-    "tables.items",
-    "tables.roles",
-    "tables.selection",
-]
+ROOT = Path(__file__).parents[1]
+MODULES = sorted(
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removeprefix("evidencekit.")
+    for package in ("classifiers", "evidencekit", "explainers", "qa_builders")
+    for path in (ROOT / package).rglob("*.py")
+    if re.search(r"^ *>>> ", path.read_text(encoding="utf-8"), re.MULTILINE)
+)
+
+
+def test_each_package_has_examples():
+    assert {"classifiers", "tables", "explainers", "qa_builders"} <= {name.partition(".")[0] for name in MODULES}
 
 
 @pytest.mark.parametrize("name", MODULES)
