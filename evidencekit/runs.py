@@ -3,19 +3,16 @@
 import hashlib
 import json
 import os
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from evidencekit.errors import InputError
-from evidencekit.progress import log
+from evidencekit.journal import Journal
 
 FORMAT = 1
 MANIFEST, REPORT, SPEC = "manifest.json", "report.html", "spec.toml"
@@ -24,6 +21,7 @@ AUDIT, DETECTORS, PMU, PMU_MODELS, FOR_REASONER = "audit", "dense-detectors", "p
 FUSION, FUSION_MODEL = "fusion", "fusion-model"
 NO_EVIDENCE = "{} answers plain questions and has no evidence; use `predict` or `evaluate`."
 NO_ALARMS = "{} answers plain questions and raises no alarms; leave out --false-alarm-rate."
+_CHECKPOINTS = ".checkpoints"
 _LIBRARIES = ("evidencekit", "numpy", "peft", "polars", "scikit-learn", "torch", "transformers", "trl")
 
 
@@ -77,9 +75,10 @@ STAGES = {
     ),
     "fingerprints": Stage(("fingerprints.json",), libraries=_OF_SIGNALS),
     AUDIT: Stage((SPEC, "robustness.json", DETECTORS, FOR_REASONER), precious=True, libraries=_OF_SIGNALS),
-    PMU: Stage(("pmu.json", PMU_MODELS, FOR_REASONER), precious=True, libraries=(*_OF_SIGNALS, "scikit-image")),
+    PMU: Stage(("pmu.json", PMU_MODELS, FOR_REASONER, REPORT), precious=True, libraries=(*_OF_SIGNALS, "scikit-image")),
     FUSION: Stage((SPEC, "fusion.json", FUSION_MODEL, FOR_REASONER), precious=True),
 }
+_FILES = {REPORT, _CHECKPOINTS, *(file for stage in STAGES.values() for file in stage.files)}
 
 
 def file_hash(path: Path) -> str:
@@ -90,19 +89,33 @@ def file_hash(path: Path) -> str:
         raise InputError(f"{path} cannot be opened ({error.strerror}); give a file that you can read.") from error
 
 
-def write_json(path: Path, content: Any) -> None:
+def as_json(content: Any) -> str:
     """`content` may hold dataclasses."""
-    path.write_text(json.dumps(content, indent=1, default=asdict) + "\n", encoding="utf-8")
+    return json.dumps(content, indent=1, default=asdict) + "\n"
+
+
+def write_json(path: Path, content: Any) -> None:
+    path.write_text(as_json(content), encoding="utf-8")
+
+
+def lies_in(file: Path, places: set[Path]) -> bool:
+    return not places.isdisjoint([whole := file.resolve(), *whole.parents])
 
 
 def _as_stored(content: dict[str, Any]) -> dict[str, Any]:
-    return json.loads(json.dumps(content, default=asdict))
+    return json.loads(as_json(content))
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
     _unsaved: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _seen: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """Each stage as it was when first looked at, which is what the caller has in memory."""
+
+    @property
+    def _journal(self) -> Journal:
+        return Journal(self.path, MANIFEST, _FILES)
 
     def read[T](self, name: str, kind: type[T]) -> T:
         try:
@@ -111,6 +124,7 @@ class RunFolder:
             raise InputError(f"{self.path / name} is missing or damaged; restore it, or start a new run.") from error
 
     def _manifest(self) -> dict[str, Any]:
+        self._journal.catch_up()
         if not (self.path / MANIFEST).exists():
             return {"format": FORMAT, "settings": {}, "stages": {}}
         manifest = self.read(MANIFEST, dict[str, Any])
@@ -122,13 +136,20 @@ class RunFolder:
 
     def stages(self) -> dict[str, Any]:
         """Each finished stage, with the inputs and library versions that made it."""
-        return self._manifest()["stages"]
+        stages = self._manifest()["stages"]
+        self._seen.update(stages | self._seen)
+        return stages
 
     def files(self) -> set[Path]:
         """Where a run keeps its own files."""
-        names = [MANIFEST, REPORT, *(file for stage in STAGES.values() for file in stage.files)]
         exports = self.path.resolve().glob(f"{EXPORT}/*/{EXPORTED}")
-        return {self.path.resolve() / name for name in names} | {file.parent for file in exports}
+        return {self.path.resolve() / name for name in (MANIFEST, *_FILES - {_CHECKPOINTS})} | {
+            f.parent for f in exports
+        }
+
+    def checkpoints(self, recipe: object) -> Path:
+        """Scratch that outlives a kill, until a precious stage is finished. Another `recipe` never takes it up."""
+        return self.path / _CHECKPOINTS / hashlib.sha256(as_json(recipe).encode()).hexdigest()[:16]
 
     def origin(self) -> dict[str, Any]:
         """The inputs that the run started from."""
@@ -140,13 +161,14 @@ class RunFolder:
 
     def remember(self, **settings: Any) -> None:
         """Store defaults for later commands. A setting that is `None` stays as it was."""
-        given = _as_stored({name: value for name, value in settings.items() if value is not None})
-        changed = [name for name, value in given.items() if value != self._manifest()["settings"].get(name)]
-        if changed:
-            with self._writing() as scratch:
-                if "false_alarm_rate" in changed:
-                    self._drop(scratch, ("evaluate",), report=True)
-                self._record(scratch, settings=self._manifest()["settings"] | given)
+        if self._new(settings):
+            with self._journal.writing():
+                stale = ("evaluate",) * ("false_alarm_rate" in (new := self._new(settings)))
+                self._commit(stale, [REPORT] * bool(stale), {}, self._manifest()["settings"] | new)
+
+    def _new(self, settings: dict[str, Any]) -> dict[str, Any]:
+        stored = self._manifest()["settings"]
+        return {name: value for name, value in _as_stored(settings).items() if value not in (None, stored.get(name))}
 
     def require(self, stage: str) -> None:
         stages = self.stages()
@@ -162,24 +184,25 @@ class RunFolder:
         if stage not in self.stages():
             raise InputError(f"{self.path} has no tuned model yet; run `evidencekit tune {self.path}` first.")
 
-    def ensure(self, name: str, inputs: dict[str, Any], make: Callable[[Path], None], overwrite: bool = False) -> None:
-        """Have `make` write a stage's files into a scratch folder, unless these inputs have already made them."""
-        inputs = _as_stored(inputs)
+    def ensure(
+        self, name: str, inputs: dict[str, Any], make: Callable[[Path], None], overwrite: bool = False, **settings: Any
+    ) -> None:
+        """Have `make` write a stage's files into a scratch folder, unless these inputs have already made them.
+
+        `settings` are remembered in the same step as a stage that is made.
+        """
+        inputs, stage = _as_stored(inputs), STAGES[name]
         if self._is_current(name, inputs, overwrite):
             return
-        with self._writing() as scratch:
+        with self._journal.writing() as scratch:
             if self._is_current(name, inputs, overwrite):
                 return
             make(scratch)
-            # The manifest disowns the old files before they go, and owns the new ones only once all are in place.
-            stale = (name, *STAGES[name].invalidates)
-            self._drop(scratch, stale, report=name in _FIRST or "calibrate" in stale)
-            if name in _FIRST:
-                self._record(scratch, settings={})
-            for file in STAGES[name].files:
-                (scratch / file).replace(self.path / file)
-            libraries = {library: version(library) for library in STAGES[name].libraries}
-            self._record(scratch, stages=self.stages() | {name: {"inputs": inputs, "libraries": libraries}})
+            stale, made = (name, *stage.invalidates), {"inputs": inputs}
+            made["libraries"] = {library: version(library) for library in stage.libraries}
+            also = [REPORT] * (name in _FIRST or "calibrate" in stale) + [_CHECKPOINTS] * stage.precious
+            kept = {} if name in _FIRST else self._manifest()["settings"] | self._new(settings)
+            self._commit(stale, also, {name: made}, _as_stored(settings) if name in _FIRST else kept)
 
     def cached[T](
         self,
@@ -203,28 +226,39 @@ class RunFolder:
         """Whether `ensure` would have nothing to do."""
         return self._is_current(name, _as_stored(inputs), overwrite=False)
 
-    def restore(self, name: str, text: str) -> None:
+    def restore(self, name: str, text: Callable[[], str]) -> None:
         """Write a file again if it is missing."""
         if not (self.path / name).exists():
-            with self._writing() as scratch:
-                (scratch / name).write_text(text, encoding="utf-8")
-                (scratch / name).replace(self.path / name)
+            with self._journal.writing() as scratch:
+                (scratch / name).write_text(text(), encoding="utf-8")
+                self._commit((), [], {}, self._manifest()["settings"])
 
-    def _drop(self, scratch: Path, stale: tuple[str, ...], report: bool) -> None:
-        self._record(scratch, stages={stage: made for stage, made in self.stages().items() if stage not in stale})
-        for file in [REPORT] * report + [file for stage in stale for file in STAGES[stage].files]:
-            if (self.path / file).exists():
-                (self.path / file).replace(scratch / f"old-{file}")
+    def _commit(self, stale: Collection[str], also: list[str], made: dict[str, Any], settings: dict[str, Any]) -> None:
+        """Drop the `stale` stages and the files in `also`, and take in the scratch folder."""
+        kept = {name: stage for name, stage in self.stages().items() if name not in stale}
+        between = self._manifest() | {"settings": settings, "stages": kept}
+        self._journal.commit(
+            [*also, *(file for name in stale for file in STAGES[name].files)],
+            lambda path: write_json(path, between),
+            lambda path: write_json(path, between | {"stages": kept | made}),
+        )
+        for name in stale:
+            self._seen.pop(name, None)
+        self._seen.update(made)
 
     def check_kind(self, name: str) -> None:
         if name in _FIRST and (_FIRST - {name}) & set(self.stages()):
             raise InputError(f"{self.path} holds another kind of run; give each a folder of its own.")
 
     def _is_current(self, name: str, inputs: dict[str, Any], overwrite: bool) -> bool:
-        if not (self.path / MANIFEST).exists() and (taken := sorted(filter(Path.exists, self.files()))):
+        if (taken := sorted(filter(Path.exists, self.files()))) and not (self.path / MANIFEST).exists():
             raise InputError(f"{self.path} is not a run and already has {taken[0].name}; give --out a new folder.")
         self.check_kind(name)
-        made = self.stages().get(name)
+        stages = self.stages()
+        bases = [base for base, stage in STAGES.items() if name in stage.invalidates and base in self._seen]
+        if any(stages.get(base, {}).get("inputs") != self._seen[base].get("inputs") for base in bases):
+            raise InputError(f"{self.path} was changed by another command after this one opened it; start this again.")
+        made = stages.get(name)
         if made is None or overwrite:
             return False
         changed = [key for key in inputs if inputs[key] != made["inputs"].get(key)]
@@ -233,34 +267,13 @@ class RunFolder:
                 f"{self.path} holds a run that differs in its {' and '.join(changed)}; "
                 "use another folder, or add --overwrite to replace it."
             )
-        # The spec file is the user's to edit or move; no stage reads it.
-        missing = [file for file in STAGES[name].files if file != SPEC and not (self.path / file).exists()]
+        # The spec file and the page are the user's to edit or move; no stage reads them.
+        missing = [
+            file for file in STAGES[name].files if file not in (SPEC, REPORT) and not (self.path / file).exists()
+        ]
         if missing and STAGES[name].precious:
             raise InputError(
                 f"{self.path / missing[0]} is missing; restore it, or add --overwrite to {name} again "
                 "and drop what followed."
             )
         return not changed and not missing
-
-    @contextmanager
-    def _writing(self) -> Iterator[Path]:
-        lock, scratch = FileLock(self.path / ".lock"), self.path / ".partial"
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-        except Timeout:
-            log.warning("Another command is writing to %s; waiting for it.", self.path)
-            lock.acquire()
-        except OSError as error:
-            raise InputError(f"{self.path} cannot be written ({error.strerror}); use another folder.") from error
-        try:
-            shutil.rmtree(scratch, ignore_errors=True)
-            scratch.mkdir()
-            yield scratch
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-            lock.release()
-
-    def _record(self, scratch: Path, **parts: dict[str, Any]) -> None:
-        write_json(scratch / MANIFEST, self._manifest() | parts)
-        (scratch / MANIFEST).replace(self.path / MANIFEST)

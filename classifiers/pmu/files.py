@@ -11,7 +11,7 @@ from evidencekit.progress import log
 from evidencekit.readers import find_files
 from evidencekit.readers.phasor_names import FREQUENCY, VOLTAGE
 from evidencekit.readers.synchrophasors import Event, read_events
-from evidencekit.runs import MANIFEST, RunFolder
+from evidencekit.runs import MANIFEST, RunFolder, lies_in
 
 from .images import SUFFIXES, Picture, draw, read_image
 
@@ -25,7 +25,7 @@ def find_event_files(paths: Sequence[Path]) -> list[Path]:
     runs = {own for file in files if file.name == MANIFEST for own in RunFolder(file.parent).files()}
     if len(files) > MOST_EVENTS:
         raise InputError(f"{len(files):,} files were given, and the most is {MOST_EVENTS:,}; give fewer.")
-    return [file for whole, file in files.items() if runs.isdisjoint([whole, *whole.parents])]
+    return [file for file in files.values() if not lies_in(file, runs)]
 
 
 def read_pictures(files: Sequence[Path]) -> list[Picture]:

@@ -7,6 +7,7 @@ import typer
 
 import evidencekit
 from evidencekit.cli import asking, deployment, fusion, making, pmu, pq, printing, robustness
+from evidencekit.saving import needing_space
 
 app = typer.Typer(
     help="Explained intrusion verdicts for power grids, from your own tables and a local LLM.",
@@ -30,7 +31,8 @@ def main() -> None:
     log.setLevel(logging.INFO)
     try:
         evidencekit.share_work()
-        app(prog_name="evidencekit")
+        with needing_space("A file"):
+            app(prog_name="evidencekit")
     except evidencekit.InputError as error:
         log.error("Error: %s", error)
         sys.exit(2)

@@ -1,5 +1,6 @@
 """Fitting a LoRA adapter through trl and peft. What is taught, and how it is checked, is left to a syllabus."""
 
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
@@ -12,6 +13,7 @@ from transformers import PrinterCallback, set_seed
 from trl import SFTConfig, SFTTrainer
 
 from evidencekit.llm import processes
+from evidencekit.llm.checkpoints import Checkpoint
 from evidencekit.llm.optimizer import AdapterMuon
 from evidencekit.llm.stopping import EarlyStopping
 from evidencekit.presets import Preset
@@ -37,6 +39,13 @@ class Syllabus(Protocol):
 
 
 class _Trainer(SFTTrainer):
+    checkpoint: Checkpoint | None = None
+
+    def training_step(self, model: Any, inputs: dict[str, Any], *rest: Any, **more: Any) -> torch.Tensor:
+        if self.checkpoint and self.checkpoint.replays(inputs["batch"]):
+            return torch.zeros((), device=self.args.device)
+        return super().training_step(model, inputs, *rest, **more)
+
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
         # Dropout is off, since these runs are too short to need it. Checkpointing works only in training mode.
         if not self.args.activation_checkpointing:
@@ -58,7 +67,9 @@ def lora_config(preset: Preset, model_type: str) -> Any:
     )
 
 
-def train(base: Any, tokenizer: Any, syllabus: Syllabus, preset: Preset, seed: int) -> tuple[Any, EarlyStopping]:
+def train(
+    base: Any, tokenizer: Any, syllabus: Syllabus, preset: Preset, seed: int, checkpoint: Checkpoint | None = None
+) -> tuple[Any, EarlyStopping]:
     """The peft model with the kept adapter, and the validation checks. `base` is changed in place."""
     set_seed(seed)
     on_gpu = base.device.type == "cuda"
@@ -91,7 +102,8 @@ def train(base: Any, tokenizer: Any, syllabus: Syllabus, preset: Preset, seed: i
         if on_gpu:
             # Or one process would scatter each batch over all the GPUs that it sees.
             settings._n_gpu = min(1, settings.n_gpu)
-        stopping = EarlyStopping(lambda: syllabus.check(model), syllabus.measure, advance)
+        check, optimizer = partial(syllabus.check, model), AdapterMuon(adapters, preset.learning_rate)
+        stopping = EarlyStopping(partial(checkpoint.check, check) if checkpoint else check, syllabus.measure, advance)
         trainer = _Trainer(
             model=model,
             args=settings,
@@ -99,9 +111,13 @@ def train(base: Any, tokenizer: Any, syllabus: Syllabus, preset: Preset, seed: i
             train_dataset=Dataset.from_dict({"step": range(preset.steps * processes.count())}),
             processing_class=tokenizer,
             callbacks=[stopping],
-            optimizers=(AdapterMuon(adapters, preset.learning_rate), None),
+            optimizers=(optimizer, None),
         )
         trainer.remove_callback(PrinterCallback)
+        if checkpoint:
+            checkpoint.attach(adapters, optimizer, stopping)
+            trainer.checkpoint = checkpoint
+            trainer.add_callback(checkpoint)
         for weights in adapters:
             # Over a 4-bit base trl makes them bfloat16, which would swallow the small updates of the last steps.
             weights.data = weights.data.float()

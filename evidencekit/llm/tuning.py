@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 from evidencekit.cases import Decision, Statements, Variation
 from evidencekit.llm import processes
+from evidencekit.llm.checkpoints import Checkpoint
 from evidencekit.llm.engine import Engine
 from evidencekit.llm.lessons import Curriculum, Lessons
 from evidencekit.llm.packing import forward, pack
@@ -52,6 +54,7 @@ class Verdicts:
     def __init__(self, courses: Sequence[Course], tokenizers: Sequence[Tokenizer], preset: Preset, seed: int) -> None:
         self._courses, self._tokenizers, self._preset = courses, tokenizers, preset
         self._curricula = [Curriculum(course.train, course.variations, preset.varied, seed) for course in courses]
+        self.errors: list[np.ndarray] = []
         # Every decision's codes are the first letters of the same alphabet.
         self.codes = max((tokenizer.codes for tokenizer in tokenizers), key=len)
         # A short run checks fewer prompts, or it would spend as long checking as learning.
@@ -81,10 +84,14 @@ class Verdicts:
 
     def loss(self, model: Any, base: Any, batch: Batch) -> torch.Tensor:
         loss, errors = answer_loss(model, base, self.codes, batch)
+        self.record(batch, errors)
+        return loss
+
+    def record(self, batch: Batch, errors: np.ndarray) -> None:
+        self.errors.append(errors)
         parts = np.split(errors, np.cumsum([len(drawn) for drawn in batch.lessons])[:-1])
         for curriculum, drawn, own in zip(self._curricula, batch.lessons, parts, strict=True):
             curriculum.record(drawn, own)
-        return loss
 
     def check(self, model: Any) -> np.ndarray:
         engine = Engine(model)
@@ -117,7 +124,14 @@ def answer_loss(model: Any, base: Any, codes: list[int], batch: Batch) -> tuple[
     return loss * bool(own), np.array([errors[at] for at in range(len(order))])
 
 
-def tune_adapter(reasoner: Reasoner, courses: Sequence[Course], preset: Preset, seed: int) -> tuple[Any, EarlyStopping]:
-    """The peft model with the kept adapter, and the validation checks. The reasoner's model is changed in place."""
+def tune_adapter(
+    reasoner: Reasoner, courses: Sequence[Course], preset: Preset, seed: int, checkpoint: Path | None = None
+) -> tuple[Any, EarlyStopping]:
+    """The peft model with the kept adapter, and the validation checks. The reasoner's model is changed in place.
+
+    With a `checkpoint` file, the same call goes on from the last check that an earlier one reached.
+    """
     tokenizers = [reasoner.asking(course.decision).tokenizer for course in courses]
-    return train(reasoner.model, reasoner.tokenizer.base, Verdicts(courses, tokenizers, preset, seed), preset, seed)
+    syllabus = Verdicts(courses, tokenizers, preset, seed)
+    resumed = Checkpoint(checkpoint, syllabus.errors, syllabus.record) if checkpoint else None
+    return train(reasoner.model, reasoner.tokenizer.base, syllabus, preset, seed, resumed)

@@ -16,7 +16,7 @@ from evidencekit.qa_builders.dataset import class_decision, dataset_lines, write
 from evidencekit.qa_builders.prepare import prepare
 from evidencekit.qa_builders.summary import Summary, summarise
 from evidencekit.readers import find_files
-from evidencekit.runs import SPEC, RunFolder, file_hash, write_json
+from evidencekit.runs import SPEC, RunFolder, file_hash, lies_in, write_json
 from evidencekit.tables.benign import fit_benign
 from evidencekit.tables.encoder import Encoded, Encoder, fit_encoder
 from evidencekit.tables.novelty import fit_novelty
@@ -105,11 +105,11 @@ def build(
     }
     if "build" in folder.stages() and not overwrite:
         inputs |= _equivalents(folder, inputs, given)
-    folder.ensure("build", inputs, make, overwrite)
+    folder.ensure("build", inputs, make, overwrite, preset=settings)
     if "tune" not in folder.stages():
         folder.remember(preset=settings)
     built = folder.read("build.json", Built)
-    folder.restore(SPEC, Spec.model_validate(built.spec).to_toml())
+    folder.restore(SPEC, lambda: Spec.model_validate(built.spec).to_toml())
     return built.summary
 
 
@@ -150,4 +150,4 @@ def given_spec(spec: PathLike | Spec | None, label: str | None, group: str | Non
 def files_outside(folder: RunFolder, paths: list[Path]) -> list[Path]:
     """The files under `paths`, less the run's own: it may lie inside a folder of data."""
     own, files = folder.files(), find_files(paths) if paths else []
-    return [file for file in files if file in paths or own.isdisjoint([file.resolve(), *file.resolve().parents])]
+    return [file for file in files if file in paths or not lies_in(file, own)]

@@ -19,7 +19,7 @@ from evidencekit.qa_builders.ensemble.meter import save_meters
 from evidencekit.qa_builders.ensemble.prepare import fit
 from evidencekit.qa_builders.ensemble.splits import set_aside, split_outputs
 from evidencekit.qa_builders.ensemble.summary import EnsembleSummary, intrusions_among, lines_of, summarise
-from evidencekit.runs import RunFolder, file_hash, write_json
+from evidencekit.runs import RunFolder, file_hash, lies_in, write_json
 from evidencekit.tables.reading import read_all
 from evidencekit.tables.spec import Spec
 from evidencekit.tables.splits import TRAIN, UNUSED
@@ -68,7 +68,8 @@ def build_ensemble(
         unused = unused_columns(tables[0], layout)
         layout = replace(layout, measurements=()) if SIGNAL in without else layout
         rows, intrusions = read_outputs(tables, layout, labelled=True), intrusions_among(layout.classes, benign)
-        held = sum(table.height for table in read_all(tests, Spec())) if tests else 0
+        tested = set(map(Path.resolve, tests))
+        held = sum(table.height for table in tables if lies_in(Path(table.source), tested))
         split = split_outputs(rows, np.arange(len(rows)) >= len(rows) - held, seed)
         entries, notes = [], [f"Not evidence, so not read: {', '.join(unused[:20])}."] * bool(unused)
         if FINGERPRINTS not in without and fingerprints is not None:
@@ -113,7 +114,7 @@ def build_ensemble(
         "token budget": settings.token_budget,
         "seed": seed,
     }
-    folder.ensure(CASES, inputs, make, overwrite)
+    folder.ensure(CASES, inputs, make, overwrite, preset=settings)
     if "tune" not in folder.stages():
         folder.remember(preset=settings)
     return folder.read("questions.json", EnsembleBuilt).summary

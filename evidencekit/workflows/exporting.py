@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gc
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +17,7 @@ from evidencekit.llm.export.forms import HUGGING_FACE, find_form
 from evidencekit.llm.lessons import Lessons
 from evidencekit.progress import log
 from evidencekit.runs import EXPORT, EXPORTED, RunFolder, write_json
-from evidencekit.saving import is_writable, replacing
+from evidencekit.saving import flush_all, is_writable, replacing
 from evidencekit.workflows.answerer import Answerer
 from evidencekit.workflows.arguments import PathLike, check_range
 from evidencekit.workflows.kinds import TunedRun, open_tuned
@@ -72,7 +74,6 @@ def export(
         size, names = sum(file.stat().st_size for file in files), [file.name for file in files]
         made[name] = found = Exported(name, adapter.mark, size, float(same.mean()), len(same), kind, names)
         write_json(scratch / EXPORTED, _check(found, least))
-        _make_way(folders[name], scratch)
 
     def reloaded(folder: Path) -> Reasoner:
         gc.collect()
@@ -88,13 +89,13 @@ def export(
         del tuned
     if not made[HUGGING_FACE]:
         log.info("Merging the adapter into %s", own.model)
-        with replacing(folders[HUGGING_FACE]) as scratch:
+        with _replacing(folders[HUGGING_FACE]) as scratch:
             write_folder(scratch, adapter.load(four_bit=False) if merged is None else merged, tokenizer, adapter.mark)
             del merged
             finish(HUGGING_FACE, scratch, reloaded(scratch))
     if not made[form]:
         log.info("Writing GGUF as %s", form)
-        with replacing(folders[form]) as scratch:
+        with _replacing(folders[form]) as scratch:
             scratch.mkdir()
             exported = reloaded(folders[HUGGING_FACE])
             write_gguf(scratch, exported.model, exported.tokenizer, adapter.mark, form)
@@ -105,6 +106,7 @@ def export(
 
 def _kept(folder: Path, mark: str, overwrite: bool) -> Exported | None:
     """What an earlier call made of this very adapter, if it may stay."""
+    _settle(folder)
     if (folder / EXPORTED).is_file() and not overwrite:
         found = RunFolder(folder).read(EXPORTED, Exported)
         if found.mark != mark:
@@ -117,14 +119,36 @@ def _kept(folder: Path, mark: str, overwrite: bool) -> Exported | None:
     return None
 
 
-def _make_way(old: Path, new: Path) -> None:
-    """Files that the user keeps beside an export stay."""
-    if old.exists():
-        exported = {EXPORTED, *RunFolder(old).read(EXPORTED, Exported).files}
-        for file in old.iterdir():
-            if file.name not in exported and not (new / file.name).exists():
-                file.replace(new / file.name)
-        shutil.rmtree(old)
+@contextmanager
+def _replacing(folder: Path) -> Iterator[Path]:
+    """A folder cannot be renamed over another, so the old one stands aside until the new one is there."""
+    try:
+        with replacing(folder) as scratch:
+            yield scratch
+            flush_all(scratch)
+            if folder.exists():
+                folder.replace(_aside(folder))
+    finally:
+        _settle(folder)
+
+
+def _aside(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.old")
+
+
+def _settle(folder: Path) -> None:
+    """Put back an export that nothing replaced. Of one that was replaced, only the user's own files stay."""
+    if not (old := _aside(folder)).is_dir(follow_symlinks=False):
+        return
+    if not folder.exists():
+        old.replace(folder)
+        return
+    if (old / EXPORTED).exists():
+        exported = RunFolder(old).read(EXPORTED, Exported).files
+        for file in list(old.iterdir()):
+            if file.name not in exported and not (folder / file.name).exists():
+                file.replace(folder / file.name)
+    shutil.rmtree(old)
 
 
 def _check(found: Exported, least: float) -> Exported:

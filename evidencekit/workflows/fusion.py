@@ -90,14 +90,15 @@ def fusion_train(
         "false-alarm rate": budget,
     }
     settings = {"size": size, "bert": named, "window": window, "effort": effort, "seed": seed}
-    folder.ensure(FUSION, inputs | settings, make, overwrite)
-    folder.remember(false_alarm_rate=budget)
-    found = folder.read(_FINDINGS, Findings)
-    if not (folder.path / REPORT).exists():
-        from evidencekit.classifiers.fusion.report import render_findings
+    folder.ensure(FUSION, inputs | settings, make, overwrite, false_alarm_rate=budget)
+    folder.restore(REPORT, lambda: _page(folder))
+    return folder.read(_FINDINGS, Findings)
 
-        folder.restore(REPORT, render_findings(found))
-    return found
+
+def _page(folder: RunFolder) -> str:
+    from evidencekit.classifiers.fusion.report import render_findings
+
+    return render_findings(folder.read(_FINDINGS, Findings))
 
 
 def _simulated(

@@ -116,15 +116,22 @@ def pmu_train(
         named = stored.identity(PMU, classifier.members, scratch / PMU_MODELS)
         outputs.marked(named, simulated).write_csv(scratch / FOR_REASONER / "outputs.csv")
         write_json(scratch / _FIGURES, found)
-        (scratch / PMU_MODELS / REPORT).write_text(render_scenarios(found, study), encoding="utf-8")
+        (scratch / REPORT).write_text(render_scenarios(found, study), encoding="utf-8")
 
     inputs = {
         "data": {name: list(map(file_hash, files)) for name, files in classes.items()},
         "events": events or _EVENTS,
     }
     folder.ensure(PMU, inputs | {"folds": folds, "epsilon": epsilon, "effort": effort, "seed": seed}, make, overwrite)
-    folder.restore(REPORT, (folder.path / PMU_MODELS / REPORT).read_text(encoding="utf-8"))
+    folder.restore(REPORT, lambda: _page(folder))
     return folder.read(_FIGURES, Scenarios)
+
+
+def _page(folder: RunFolder) -> str:
+    """In place of one that was lost. The picture of the stages needs the events, which a run does not keep."""
+    from evidencekit.classifiers.pages import render
+
+    return render("pmu.html", found=folder.read(_FIGURES, Scenarios), stages="")
 
 
 def _distinct(read: list[tuple[str, Picture]]) -> tuple[list[tuple[str, Picture]], list[str]]:

@@ -16,8 +16,8 @@ from evidencekit.classifiers.power_quality.recorders import as_recorded
 from evidencekit.classifiers.power_quality.signals import Signals, generate
 from evidencekit.classifiers.power_quality.window import CLASSES
 from evidencekit.errors import InputError
-from evidencekit.runs import write_json
-from evidencekit.saving import is_writable, replacing
+from evidencekit.runs import as_json
+from evidencekit.saving import check_free, is_writable, replacing_pair
 from evidencekit.workflows.arguments import PathLike, check_range, check_seed
 
 if TYPE_CHECKING:
@@ -66,8 +66,7 @@ def pq_outputs(
         raise InputError(f"The ensemble has no member {unknown[0]!r}; choose from {', '.join(contents.members)}.")
     if Path(out).resolve() == path.resolve() or Path(out).is_file() or not is_writable(table):
         raise InputError(f"{out} is not a folder to write in; give --out a new one.")
-    if not overwrite and (taken := [file for file in (table, prints) if file.exists()]):
-        raise InputError(f"{taken[0]} exists; give --out another folder, or add --overwrite to replace it.")
+    check_free(table, overwrite)
     if contents.simulated:
         known, draw = generate(30, (contents.seed, _STREAM), labelled.FIELD), _simulated(seed)
     else:
@@ -75,12 +74,12 @@ def pq_outputs(
         known, draw = splits.train, _held_out(splits.test, seed)
     ensemble = load_ensemble(run)
     ensemble = replace(ensemble, members={n: model for n, model in ensemble.members.items() if n in (members or [n])})
-    fingerprints = [found for found in ensemble.fingerprints if found.model in ensemble.members]
+    fingerprints = as_json([found for found in ensemble.fingerprints if found.model in ensemble.members]).encode()
+    check_free(prints, overwrite, fingerprints)
     made = staged_outputs(ensemble, known, draw, signals, contents.epsilon, seed)
     frame = made.marked(identity(path), contents.simulated)
-    with replacing(table) as first, replacing(prints) as second:
-        frame.write_csv(first)
-        write_json(second, fingerprints)
+    with replacing_pair(table, prints, fingerprints) as scratch:
+        frame.write_csv(scratch)
     return Written(table, prints, len(made), contents.simulated)
 
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
-import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from hashlib import sha256
+from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,14 +23,13 @@ from evidencekit.classifiers.stored import save_models
 from evidencekit.errors import InputError
 from evidencekit.progress import log
 from evidencekit.runs import REPORT, RunFolder, file_hash, write_json
-from evidencekit.saving import check_page, is_writable, replacing, write_text
+from evidencekit.saving import check_free, check_page, is_writable, replacing, replacing_pair, write_text
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_range, check_seed
 
 if TYPE_CHECKING:
     from evidencekit.classifiers.power_quality.audit import Audit
 
 _MOST_PER_CLASS = 20_000
-_CHECKPOINTS = ".checkpoints"
 _FINGERPRINTED, _MOST_REPEATS = 1700, 10
 
 
@@ -48,11 +45,14 @@ def pq_generate(
     path, kind = Path(out), Path(out).suffix
     if kind not in (".npz", ".npy", ".csv", ".mat"):
         raise InputError(f"Signals cannot be saved as {path}; give --out a name that ends in .npz, .npy, .csv or .mat.")
-    beside = path.with_stem(f"{path.stem}-labels")
-    if not overwrite and (taken := [file for file in [path, *[beside] * (kind == ".npy")] if file.exists()]):
-        raise InputError(f"{taken[0]} exists; give --out another name, or add --overwrite to replace it.")
+    check_free(path, overwrite)
     signals = generate(per_class, seed, field)
     x, labels = signals.x, np.array(signals.classes)[signals.y]
+    if kind == ".npy":
+        check_free(beside := path.with_stem(f"{path.stem}-labels"), overwrite, content := _as_npy(labels))
+        with replacing_pair(path, beside, content) as scratch:
+            scratch.write_bytes(_as_npy(x))
+        return signals
     with replacing(path) as scratch:
         if kind == ".csv":
             table = pl.DataFrame(x, [f"sample_{at}" for at in range(SAMPLES)], orient="row")
@@ -61,12 +61,15 @@ def pq_generate(
             from scipy.io import savemat
 
             savemat(scratch, {"signals": x, "labels": labels})
-        elif kind == ".npz":
-            np.savez(scratch, signals=x, labels=labels)
         else:
-            np.save(scratch, x)
-            np.save(beside, labels)
+            np.savez(scratch, signals=x, labels=labels)
     return signals
+
+
+def _as_npy(array: np.ndarray) -> bytes:
+    """Given a file, numpy says nothing when the disk has no room for its last bytes."""
+    np.save(held := BytesIO(), array)
+    return held.getvalue()
 
 
 def pq_train(
@@ -123,11 +126,7 @@ def pq_train(
             ),
         )
         contents = Contents(tuple(names), splits.train.classes, size, epsilon, seed, simulated=not files)
-        # Another recipe must never take up these checkpoints.
-        checkpoints = (
-            folder.path / _CHECKPOINTS / sha256(json.dumps([inputs, asdict(recipe)]).encode()).hexdigest()[:16]
-        )
-        _train_members(contents, recipe, splits.train, checkpoints, scratch)
+        _train_members(contents, recipe, splits.train, folder.checkpoints([inputs, recipe]), scratch)
         splits.save(scratch / ensembles.SIGNALS)
         write_json(scratch / "ensemble.json", contents)
 
@@ -143,7 +142,6 @@ def pq_train(
         write_json(scratch / "fingerprints.json", found)
 
     folder.ensure("ensemble", inputs, train, overwrite)
-    shutil.rmtree(folder.path / _CHECKPOINTS, ignore_errors=True)
     ensemble = load_ensemble(folder.path)
     folder.ensure("fingerprints", {}, take_fingerprints)
     return ensemble

@@ -108,11 +108,14 @@ def robustness(
         "model": _model_identity(model),
     }
     folder.ensure(AUDIT, inputs | vars(options), make, overwrite)
+    folder.restore(REPORT, lambda: _page(folder))
+    return folder.read(_FIGURES, TableAudit)
+
+
+def _page(folder: RunFolder) -> str:
     from evidencekit.classifiers.tabular.report import render_audit
 
-    audit = folder.read(_FIGURES, TableAudit)
-    folder.restore(REPORT, render_audit(audit))
-    return audit
+    return render_audit(folder.read(_FIGURES, TableAudit))
 
 
 def _model_identity(model: Any) -> str | None:

@@ -58,6 +58,7 @@ def tune(
 ) -> Tuned:
     """Tune on the run's training split. Settings that are not given stay as the run last had them.
 
+    If it is interrupted, the same call goes on from the last validation check.
     `qlora` says whether to tune on a 4-bit base. By default, only a model that would not fit otherwise is.
     `false_alarm_rate` is the share of harmless validation cases that may get an attack verdict. It becomes the run's
     default, and changing it does not tune again.
@@ -70,11 +71,13 @@ def tune(
         raise InputError(NO_ALARMS.format(run))
     settings = find_preset(preset or folder.setting("preset", Preset) or "cpu", model, steps, qlora)
     splits = [folder.path / "dataset" / f"{name}.jsonl" for name in ("train", "validation")]
+    inputs = {"dataset": [file_hash(path) for path in splits], **vars(settings)}
 
     def fit(scratch: Path) -> None:
         from evidencekit.llm.models import check_model
 
         check_model(settings.model)
+        checkpoints = folder.checkpoints([inputs, seed]).absolute() if subjects else None
         if subjects:
             from evidencekit.llm.tuning import Course, tune_adapter
 
@@ -88,7 +91,7 @@ def tune(
             train, validation = map(read_stored_pairs, splits)
             log.info("Tuning %s on %s questions", settings.model, f"{len(train):,}")
             teach = partial(tune_answers, splits=(train, validation), preset=settings, seed=seed)
-        processes.tell(job := partial(_fit, teach, settings))
+        processes.tell(job := partial(_fit, teach, settings, checkpoints))
         adapted, made = job()
         save_adapter(adapted, scratch / "adapter")
         write_json(scratch / "tuning.json", made)
@@ -109,7 +112,7 @@ def tune(
         for decision in (subject.decision for subject in subjects):
             RunFolder(scratch / DECISIONS / decision.name).ensure("calibrate", {}, partial(fit_calibration, decision))
 
-    folder.ensure("tune", {"dataset": [file_hash(path) for path in splits], **vars(settings)}, fit, overwrite)
+    folder.ensure("tune", inputs, fit, overwrite, preset=settings, false_alarm_rate=false_alarm_rate)
     folder.remember(preset=settings, false_alarm_rate=false_alarm_rate)
     tuned = folder.read("tuning.json", Tuned)
     if is_ensemble_run(run):
@@ -119,15 +122,19 @@ def tune(
     return tuned
 
 
-def _fit(teach: Callable[[Reasoner], tuple[Any, Any]], settings: Preset) -> tuple[Any, Tuned]:
+def _fit(teach: Callable[..., tuple[Any, Any]], settings: Preset, checkpoints: Path | None) -> tuple[Any, Tuned]:
     """Every process runs this."""
     from evidencekit.llm.models import is_four_bit, stored_checksum
     from evidencekit.llm.scoring import Reasoner
 
     reasoner = Reasoner.untuned(settings.model, OPEN, tuning=True, four_bit=settings.qlora)
     weights, frame = stored_checksum(settings.model, reasoner.model), reasoner.tokenizer.frame
+    four_bit = is_four_bit(reasoner.model)
+    if checkpoints:
+        # The model's name may since have come to mean other weights, and another machine another precision.
+        teach = partial(teach, checkpoint=checkpoints / f"{weights}-{reasoner.model.dtype}-{four_bit}.safetensors")
     adapted, stopping = teach(reasoner)
-    return adapted, Tuned(settings, frame, weights, stopping.history, stopping.kept_step, is_four_bit(reasoner.model))
+    return adapted, Tuned(settings, frame, weights, stopping.history, stopping.kept_step, four_bit)
 
 
 def _lessons(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import numpy as np
 import torch
 
 from evidencekit.errors import InputError
@@ -19,6 +20,12 @@ from evidencekit.llm.tokens import Tokenizer
 
 GGUF, MODELFILE = "model.gguf", "Modelfile"
 _TYPE = gguf.GGMLQuantizationType
+
+
+class _Checked(np.ndarray):
+    def tofile(self, stream: Any, *_: Any, **__: Any) -> None:  # type: ignore[override]
+        """numpy's own gives no cause when the disk is full, and says nothing if only its last bytes are lost."""
+        stream.write(self.tobytes())
 
 
 def _marked(tokenizer: Tokenizer, mark: str) -> Any:
@@ -56,7 +63,7 @@ def write_gguf(folder: Path, model: Any, tokenizer: Tokenizer, mark: str, form: 
         halved.unlink()
         if done.returncode:
             last = done.stderr.strip().rpartition("\n")[2]
-            raise InputError(f"llama-quantize failed ({last}); upgrade llama.cpp, or use q8_0.")
+            raise InputError(f"llama-quantize failed ({last}); check the free space, upgrade llama.cpp, or use q8_0.")
     else:
         _write(folder / GGUF, model, _marked(tokenizer, mark), form)
     head, tail = map(_quoted, (tokenizer.frame.head, tokenizer.frame.tail))
@@ -88,7 +95,7 @@ def _write(path: Path, model: Any, tokenizer: Any, form: str) -> None:
     add_vocabulary(writer, tokenizer, model.get_input_embeddings().num_embeddings)
     for tensor in tensors(model):
         kind, values = _stored_as(tensor, form), tensor.values.reshape(tensor.shape).float().cpu().contiguous()
-        writer.add_tensor(tensor.name, gguf.quantize(values.numpy(), kind), raw_dtype=kind)
+        writer.add_tensor(tensor.name, gguf.quantize(values.numpy(), kind).view(_Checked), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
