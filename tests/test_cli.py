@@ -1,5 +1,6 @@
 """The commands and the examples, as a user runs them."""
 
+import inspect
 import json
 import os
 import runpy
@@ -10,7 +11,11 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import typer
 from conftest import make_log
+
+import evidencekit
+from evidencekit.cli.commands import app
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 VERDICT = {"id", "source", "row", "attack", "label", "confidence", "needs_review"}
@@ -107,6 +112,20 @@ def test_a_cell_cannot_steer_the_terminal(cli, job, tmp_path):
 def test_help_imports_nothing_heavy():
     imported = command("--help", PYTHONPROFILEIMPORTTIME="1").stderr
     assert "typer" in imported and not any(name in imported for name in ("numpy", "polars", "pydantic", "torch"))
+
+
+def test_each_command_has_the_defaults_of_its_function():
+    commands = {}
+    for name, one in typer.main.get_command(app).commands.items():
+        commands |= {f"{name}_{own}": sub for own, sub in getattr(one, "commands", {}).items()} or {name: one}
+    for name, one in commands.items():
+        parameters = inspect.signature(getattr(evidencekit, name)).parameters
+        for option in (option for option in one.params if option.name in parameters and not option.required):
+            default = parameters[option.name].default
+            assert option.default == (None if default in ((), inspect.Parameter.empty) else default), (
+                name,
+                option.name,
+            )
 
 
 def test_the_examples_go_from_a_csv_to_an_explanation(log_file, small, tmp_path, monkeypatch, capsys):

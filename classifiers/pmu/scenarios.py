@@ -58,20 +58,19 @@ class Study:
         images[INCOMPLETE] = np.array([with_gaps(image, rng) for image in self.images])
         return {name: Seen.of(denoiser, own) for name, own in images.items()}
 
-    def fit(self, rows: np.ndarray, seed: int) -> tuple[EventClassifier, dict[str, RandomForestClassifier]]:
-        """On these events alone. Beside it are forests on plain features, trained on the same images."""
+    def fit(self, rows: np.ndarray, seed: int) -> tuple[EventClassifier, dict[str, tuple[np.ndarray, np.ndarray]]]:
+        """On these events alone. Beside it are the plain features and labels of the images that each LSTM saw."""
         kept = rows[inliers(self.conditions[CLEAN].features[rows], self.y[rows])]
         images, y, size = self.images[kept], self.y[kept], len(self.classes)
-        members, forests = {"cnn": fit_substitute(images, y, size, self.effort, seed)}, {}
+        members, lessons = {"cnn": fit_substitute(images, y, size, self.effort, seed)}, {}
         harmless = [self.conditions[name].take(kept) for name in (CLEAN, INCOMPLETE)]
         hostile = [Seen.of(self.denoiser, attacked(a, members["cnn"], images, y, self.epsilon, seed)) for a in ATTACKS]
         for name, parts in {"plain": harmless, "retrained": harmless + hostile}.items():
             labels = np.tile(y, len(parts))
             members[name] = fit_lstm(np.concatenate([p.features for p in parts]), labels, size, self.effort, seed)
-            forest = RandomForestClassifier(class_weight="balanced", random_state=seed)
-            forests[f"{name} forest"] = forest.fit(np.concatenate([part.plain for part in parts]), labels)
+            lessons[name] = np.concatenate([part.plain for part in parts]), labels
         known = np.concatenate([self.conditions[name].plain[rows] for name in (CLEAN, INCOMPLETE)])
-        return EventClassifier(self.classes, self.denoiser, {name: members[name] for name in MEMBERS}, known), forests
+        return EventClassifier(self.classes, self.denoiser, {name: members[name] for name in MEMBERS}, known), lessons
 
     def cross_validate(self, folds: int) -> tuple[dict[str, dict[str, Scores]], Outputs]:
         """The scores, and the members' outputs on each event from the fold that held it out."""
@@ -81,7 +80,12 @@ class Study:
         conditions, splitter = self.conditions, StratifiedKFold(folds, shuffle=True, random_state=self.seed)
         for fold, (rows, held) in enumerate(splitter.split(self.y, self.y), 1):
             log.info("Fold %d of %d", fold, folds)
-            classifier, forests = self.fit(rows, (self.seed + fold) % 2**31)
+            seed = (self.seed + fold) % 2**31
+            classifier, lessons = self.fit(rows, seed)
+            forests = {
+                f"{name} forest": RandomForestClassifier(class_weight="balanced", random_state=seed).fit(*lesson)
+                for name, lesson in lessons.items()
+            }
             for condition, seen in conditions.items():
                 for name, said in zip(MEMBERS, classifier.probabilities(seen.take(held)), strict=True):
                     odds[name][condition][held] = said

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from evidencekit.saving import PLOT_STYLE, replacing
+from evidencekit.saving import PLOT_STYLE, plot_label, replacing
 
 from .events import Event
 from .measurements import SAG, STEP, SWELL, cycle_rms
@@ -61,8 +61,8 @@ def plot_events(title: str, waves: Waveforms, events: Sequence[Event], path: Pat
 
 def _plain(text: str, path: Path) -> str:
     """A PNG has only the glyphs of matplotlib's font, which lacks East Asian scripts."""
-    last = 0x2E7F if path.suffix.lower() == ".png" else 0x10FFFF
-    return "".join(c if c.isprintable() and ord(c) <= last else "?" for c in text[:100])
+    png = path.suffix.lower() == ".png"
+    return "".join("?" if png and ord(c) > 0x2E7F else c for c in plot_label(text, 100))
 
 
 def _draw(axes: Axes, waves: Waveforms, channel: int) -> None:

@@ -54,10 +54,8 @@ class Threat:
 
     def switched(self, model: keras.Model, samples: Samples) -> Samples:
         """A level has no slope, so each switch is found by trying them all. Attacks start from the result."""
-        x, free = (
-            samples.x,
-            [own for own, c in zip(self.space.levels, self.space.categories, strict=True) if not c.fixed],
-        )
+        x = samples.x
+        free = [own for own, c in zip(self.space.levels, self.space.categories, strict=True) if not c.fixed]
         for _ in range(min(self.switches, len(free))):
             scores = logits(model, x)
             best, loss = x.copy(), np.where(scores.argmax(axis=1) == samples.y, log_odds(scores, samples.y), np.inf)

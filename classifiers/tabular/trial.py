@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import keras
 import numpy as np
@@ -27,6 +28,11 @@ class Target:
     samples: Samples
     replay: Callable[[np.ndarray], np.ndarray] | None = None
 
+    @cached_property
+    def start(self) -> Samples:
+        """The rows with their best switches, from which every attack starts."""
+        return self.threat.switched(self.model, self.samples)
+
     def answers(self, x: np.ndarray) -> np.ndarray:
         return self.replay(x) if self.replay else logits(self.model, x).argmax(axis=1)
 
@@ -44,8 +50,7 @@ class Assault:
 
 def assault(target: Target, transferred: Sequence[np.ndarray], seed: int) -> Assault:
     """`transferred` holds the same rows as they fooled another model. Those and random corners check the gradients."""
-    model, threat, y = target.model, target.threat, target.samples.y
-    start = threat.switched(model, target.samples)
+    model, threat, start, y = target.model, target.threat, target.start, target.samples.y
     inputs, seconds = {CLEAN: target.samples.x}, {}
     for name in ATTACKS:
         threat.attack(name, model, start.take(slice(1)))  # Tracing is not part of the attack's time.
@@ -61,7 +66,7 @@ def assault(target: Target, transferred: Sequence[np.ndarray], seed: int) -> Ass
 
 def curve(target: Target, seed: int) -> list[float]:
     """Accuracy under PGD at each multiple of the budget in `CURVE`."""
-    start, threat = target.threat.switched(target.model, target.samples), target.threat
+    start, threat = target.start, target.threat
     tried = (
         replace(threat, epsilon=times * threat.epsilon).attack("PGD", target.model, start, seed) for times in CURVE
     )

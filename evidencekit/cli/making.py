@@ -138,6 +138,7 @@ def build(
     """Turn tables, or an ensemble's outputs, into an evidence-QA dataset."""
     if bool(data) == bool(ensemble) or (ensemble and spec):
         raise evidencekit.InputError("Give either table files, with --spec or --label, or else --ensemble FILE.")
+    wrote = f"Wrote {out / 'dataset'}; `evidencekit tune {out}` comes next."
     if question or answer:
         if not (question and answer) or any([ensemble, fingerprints, without, label, spec, benign, group]):
             raise evidencekit.InputError("--question and --answer go together, and with no option about evidence.")
@@ -154,7 +155,7 @@ def build(
                 overwrite=overwrite,
             )
         )
-        printing.say(f"Wrote {out / 'dataset'}; `evidencekit tune {out}` comes next.")
+        printing.say(wrote)
         return
     if ensemble:
         built = evidencekit.build_ensemble(
@@ -172,7 +173,7 @@ def build(
             overwrite=overwrite,
         )
         ensembles.summary(built)
-        printing.say(f"Wrote {out / 'dataset'}; `evidencekit tune {out}` comes next.")
+        printing.say(wrote)
         return
     if fingerprints or without:
         raise evidencekit.InputError("--fingerprints and --without go with --ensemble; leave them out for tables.")

@@ -7,13 +7,14 @@ import typer
 
 import evidencekit
 from evidencekit.cli import printing
-from evidencekit.cli.options import quietly
+from evidencekit.cli.options import Json, quietly
 from evidencekit.cli.pq_classify import classify
 
 app = typer.Typer(
     help="Classify power-quality disturbances with an adversarially trained ensemble.", no_args_is_help=True
 )
 
+Ensemble = Annotated[Path | None, typer.Argument(help="A folder from pq train; without one, the shipped ensemble.")]
 Label = Annotated[str | None, typer.Option(metavar="NAME", help="The column or variable that holds the labels.")]
 Labels = Annotated[Path | None, typer.Option(metavar="FILE", help="The labels, if they are in a file of their own.")]
 Rate = Annotated[float | None, typer.Option(metavar="HZ", help="Samples a second, unless a signal has 640.")]
@@ -84,9 +85,7 @@ def train(
 
 @app.command()
 def attack(
-    run: Annotated[
-        Path | None, typer.Argument(help="A folder from pq train; without one, the shipped ensemble.")
-    ] = None,
+    run: Ensemble = None,
     data: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Labelled signals to test on. Repeatable.")
     ] = None,
@@ -102,7 +101,7 @@ def attack(
     ] = 1,
     seed: Seed = 0,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="The page, in place of RUN/report.html.")] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    json: Json = False,
 ) -> None:
     """Attack each member and the whole ensemble, and report what holds."""
     audit = evidencekit.pq_attack(
@@ -128,9 +127,7 @@ def attack(
 @app.command()
 def outputs(
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to write the two files in.")],
-    run: Annotated[
-        Path | None, typer.Argument(help="A folder from pq train; without one, the shipped ensemble.")
-    ] = None,
+    run: Ensemble = None,
     signals: Annotated[int, typer.Option(metavar="N", help="Test signals for each attack and threat model.")] = 510,
     member: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A member to keep. Repeatable.")] = None,
     seed: Seed = 0,

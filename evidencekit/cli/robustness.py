@@ -44,6 +44,8 @@ def robustness(
     json: Json = False,
 ) -> None:
     """Measure how easily a detector on a table is fooled, and what helps."""
+    from evidencekit.runs import FOR_REASONER
+
     quietly()
     audit = evidencekit.robustness(
         data,
@@ -89,7 +91,7 @@ def robustness(
         printing.say(f"Most exploited: {', '.join(f'{one.column} ({one.share:.0%})' for one in audit.exploited[:5])}.")
     printing.say(f"Wrote {out / 'report.html'}. For a reasoner over these detectors:")
     harmless = [word for one in setting.classes if one.kind == "benign" for word in ("--benign", one.label)]
-    printing.next_build(out, "--fingerprints", out / "for-reasoner/fingerprints.json", *harmless)
+    printing.next_build(out, "--fingerprints", out / FOR_REASONER / "fingerprints.json", *harmless)
 
 
 def outputs(

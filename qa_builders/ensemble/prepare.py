@@ -8,12 +8,7 @@ import numpy as np
 from evidencekit.ensembles import ATTACK, CLASS, NONE, Outputs
 from evidencekit.errors import InputError
 from evidencekit.progress import log
-from evidencekit.tables.splits import (
-    TEST,
-    TRAIN,
-    VALIDATION,
-    Split,
-)
+from evidencekit.tables.splits import TEST, TRAIN, VALIDATION, Split
 
 from .facts import (
     ATTACK_WEIGHING,

@@ -45,10 +45,7 @@ class Performance(Outcome):
 
 def threats_of(outputs: Outputs) -> np.ndarray:
     """Blank where there is no attack, or its target is not given."""
-    target, attacked = (
-        outputs.column("target").str.to_lowercase(),
-        outputs.perturbations != NONE,
-    )
+    target, attacked = outputs.column("target").str.to_lowercase(), outputs.perturbations != NONE
     known = (target.is_not_null() & attacked).to_numpy()
     return np.where(known, np.where(target.fill_null("") == ALL, ALL_MEMBERS, ONE_MEMBER), "")
 
