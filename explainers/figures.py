@@ -33,7 +33,7 @@ def _draw(explanation: Explanation, title: str) -> Figure:
     figure.suptitle(f"{plot_label(title, 125)}\n{plot_label(where, 125)}", fontsize=10)
     bars, *heat = figure.subplots(1, 1 + bool(layers.size), sharey=True, squeeze=False)[0]
     drawn = bars.barh(range(len(order)), falls, color=np.where(falls >= 0, FOR, AGAINST))
-    bars.barplot_label(drawn, fmt="%+.2f", padding=2)
+    bars.bar_label(drawn, fmt="%+.2f", padding=2)
     bars.set_yticks(range(len(order)), [plot_label(f"{e.name}: {e.reading}", 56) for e, _ in explanation.evidence])
     bars.set(xlabel="Importance, verified by ablation", ylim=(len(order) - 0.5, -0.5), xmargin=0.2)
     bars.use_sticky_edges = False

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-LOGS, MEASUREMENTS, TRAFFIC, TOPOLOGY = ENCODERS = ("logs", "measurements", "traffic", "topology")
+LOGS, MEASUREMENTS, TRAFFIC, TOPOLOGY = "logs", "measurements", "traffic", "topology"
 GRAPH_LAYERS = 3
 
 
