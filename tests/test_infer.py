@@ -149,8 +149,24 @@ def test_an_inferred_time_that_cannot_be_read_is_dropped_and_it_is_said(write):
         prepare([path], [], GIVEN.but(time=["time"]), [], 0)
 
 
-def test_spreadsheet_day_numbers_are_pointed_out(write):
-    assert noted(prepared(write(timestamp=45365 + AT / 24)), "spreadsheet's day numbers")
+@pytest.mark.parametrize(
+    ("column", "times", "doubt", "count"),
+    [
+        ("timestamp", 45365 + AT // 24, "spreadsheet's day numbers", ROWS),
+        ("time", 45365 + AT / 24, "spreadsheet's day numbers", ROWS),
+        ("time", 45365 + AT / 10, "spreadsheet's day numbers", 0),
+        ("timestamp", [f"11:{at // 60:02}:{at % 60:02}" for at in AT], "spreadsheet's day numbers", 0),
+        ("time", [f"{(22 + at // 60) % 24:02}:{at % 60:02}:00" for at in AT], "midnights", 1),
+    ],
+)
+def test_times_that_may_be_misread_are_counted(write, column, times, doubt, count):
+    repairs = prepared(write(**{column: times})).repairs
+    assert sum(found for words, found in repairs.items() if doubt in words) == count
+
+
+def test_neither_a_flag_nor_an_address_that_most_rows_lack_is_the_entity(write):
+    spec = prepared(write(time=AT, tor_ip=["true", "false"], peer_ip=["10.0.0.1", *[None] * 19])).spec
+    assert (spec.entity, spec.locate) == ([], ["peer_ip"])
 
 
 CODED_TIMES = {"Timestamp": (AT // 4 + 40) % 60}

@@ -10,7 +10,7 @@ from evidencekit.errors import InputError
 
 from .comtrade_config import FORMATS, Config, read_config
 from .files import read_bytes
-from .recording import Recording, as_samples, check_samples, steady_times
+from .recording import Recording, as_readings, check_samples, steady_times
 
 SECTION = re.compile(rb"(?i)-{2,3} *file type:? *(cfg|inf|hdr|dat)\b[^\r\n:]*(?:: *([0-9]+))? *-* *\r?\n")
 NO_STAMP = 0xFFFFFFFF
@@ -45,7 +45,7 @@ def read_comtrade(path: Path) -> Recording:
     if len(stamps) < declared:
         notes.append(f"The data is cut off after {len(stamps):,} of {declared:,} samples.")
     counts[counts == (999999 if config.original and config.format == "ASCII" else MISSING[config.format])] = np.nan
-    values = as_samples((counts * config.gains + config.offsets).T)
+    values = as_readings((counts * config.gains + config.offsets).T)
     times = _times(source, stamps * config.tick, config)
     return Recording(source, config.channels, values, times, config.frequency, notes=tuple(notes))
 

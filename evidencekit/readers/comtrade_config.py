@@ -10,11 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-import charset_normalizer
-
 from evidencekit.errors import InputError
 
 from .recording import Channel
+from .text import as_text
 
 FORMATS = {"ASCII": "", "BINARY": "<i2", "BINARY32": "<i4", "FLOAT32": "<f4"}
 MAX_BYTES = 2**22
@@ -36,7 +35,9 @@ class Config:
 def read_config(source: str, data: bytes) -> Config:
     if len(data) > MAX_BYTES:
         raise InputError(f"{source} has a configuration of more than {MAX_BYTES:,} bytes; give a COMTRADE file.")
-    lines = [line for line in re.split(r"[\r\n]+", _decode(data.rstrip(b"\x1a"))) if line.strip(" \t\0\x1a")]
+    # Recorders write names in the code page of their country, so every encoding is on offer.
+    text = as_text(data.rstrip(b"\x1a"), threshold=1) or ""
+    lines = [line for line in text.split("\n") if line.strip(" \t\0\x1a")]
     rows = iter([[field.strip() for field in line.split(",")] for line in lines])
     try:
         return _parse(rows)
@@ -45,11 +46,6 @@ def read_config(source: str, data: bytes) -> Config:
             f"{source} is cut off or is not a COMTRADE configuration, at line {len(lines) - len(list(rows))}; "
             "export the record again."
         ) from None
-
-
-def _decode(data: bytes) -> str:
-    """Recorders write names in the code page of their country, so every encoding is on offer."""
-    return str(charset_normalizer.from_bytes(data, threshold=1).best() or "")
 
 
 def _parse(rows: Iterator[list[str]]) -> Config:

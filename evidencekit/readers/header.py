@@ -98,7 +98,9 @@ def _is_units(rows: Sequence[Row], kinds: list[list[int]]) -> bool:
     """Units are words, at least one of them above numbers, or only the dashes that stand for no unit."""
     if not rows or VALUE in kinds[0]:
         return False
-    return set(rows[0]) <= {"-", None} or (_names_values(kinds[0], kinds[1:]) and _words_are_new(rows, kinds[0]))
+    return not "".join(filter(None, rows[0])).strip("-") or (
+        _names_values(kinds[0], kinds[1:]) and _words_are_new(rows, kinds[0])
+    )
 
 
 def _words_are_new(rows: Sequence[Row], kinds: list[int]) -> bool:

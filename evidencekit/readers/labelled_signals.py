@@ -15,7 +15,7 @@ from evidencekit.progress import log
 
 from . import limits
 from .files import only_grid, read_bytes
-from .recording import as_samples
+from .recording import as_readings
 from .table import Table
 from .waveform_tables import FEWEST_IN_A_ROW, number_columns, runs_down, waveform_table, without_labels
 
@@ -42,7 +42,7 @@ def read_labelled(path: Path, label: str | None, labels: Path | None) -> tuple[n
             raise InputError(f"{path} has {len(numbers)} columns of numbers; give a table with a signal a row.")
         values = without_labels(numbers)
         named = _in_file(labels, label, values.shape[:1]) if labels else _cells(table, column) if column else None
-    values = as_samples(values)
+    values = as_readings(values)
     if (blank := np.isnan(values).any(axis=1)).any():
         raise InputError(f"Signal {blank.argmax() + 1:,} of {path} has a blank or infinite sample; fill it or drop it.")
     return values, named

@@ -13,6 +13,12 @@ GROUP_MARKS = " \u00a0\u202f\u2009'\u2019"
 OTHER_MARK = {".": ",", ",": "."}
 # The Unicode minus, the infinity sign, and the full-width forms that an East Asian keyboard types.
 RESPELLINGS = {"\u2212": "-", "\u221e": "inf"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-."}
+_QUANTITY = (
+    r"^(?:(?P<open>\()|')?(?P<number>[-+\u2212]?[0-9][0-9.,]*)(?P<close>[)-])?"
+    r"\s*(?P<unit>[\p{L}%°℃][\p{L}%°/²³]{0,7})?$"
+)
+MOST_CODES = 32
+"""A column with more distinct numbers than this holds readings, not codes such as `66kV`."""
 FEW_CELLS = 256
 """Python is done with this many before polars has planned its work."""
 
@@ -38,16 +44,55 @@ def parse_numbers(cells: pl.Series, decimal: str = ".") -> pl.Series:
     return numbers.fill_nan(None).alias(cells.name)
 
 
+def parse_quantities(cells: pl.Series, decimal: str | None, unit: str | None) -> pl.Series:
+    """Like `parse_numbers`, and also numbers with this `unit` after them, an accountant's minus or Excel's apostrophe.
+
+    >>> parse_quantities(pl.Series(["2.5 V", "(3)", "4-", "'5", "6 kV"]), ".", "V").to_list()
+    [2.5, -3.0, -4.0, 5.0, None]
+    """
+    numbers = parse_numbers(cells, decimal or ".")
+    if len(odd := (numbers.is_null() & cells.is_not_null()).arg_true()):
+        found, units = _quantities(cells.gather(odd), decimal)
+        numbers.scatter(odd, found.set((units != (unit or "")).fill_null(False), None))
+    return numbers
+
+
+def written_unit(cells: pl.Series) -> str | None:
+    """The unit that most of the cells have after their number."""
+    sample = cells.alias("cell").drop_nulls()
+    sample = sample.gather_every(len(sample) // 100 + 1)
+    units = _text(sample).str.extract_groups(_QUANTITY).struct.field("unit").drop_nulls()
+    return units.mode().sort()[0] if len(units) * 2 > len(sample) - is_missing(sample).sum() > 0 else None
+
+
+def are_quantities(cells: pl.Series, decimal: str) -> pl.Series:
+    """Whether each cell is a number, with any unit or none."""
+    return parse_numbers(cells, decimal).is_not_null() | _quantities(cells, decimal)[0].is_not_null()
+
+
+def _quantities(cells: pl.Series, decimal: str | None) -> tuple[pl.Series, pl.Series]:
+    """The numbers and the units. With no `decimal` mark known, a lone comma could be either mark, and is not read."""
+    opening, number, closing, unit = _text(cells).str.extract_groups(_QUANTITY).struct.unnest()
+    unread = opening.is_not_null() != closing.eq_missing(")")
+    if decimal is None:
+        unread |= number.str.contains(r"^[^.]*,[^.]*$").fill_null(False)
+    signed = ("-" + number).zip_with(closing.is_not_null(), number)
+    return parse_numbers(signed.set(unread, None), decimal or "."), unit
+
+
 def respelt(cells: pl.Series, decimal: str, wanted: str) -> pl.Series:
     """The cells, with another decimal mark in those that are numbers.
 
-    >>> respelt(pl.Series(["1.234,5", "a,b", "7"]), ",", ".").to_list()
-    ['1234.5', 'a,b', '7']
+    >>> respelt(pl.Series(["1.234,5", "a,b", "7", "2,5 V"]), ",", ".").to_list()
+    ['1234.5', 'a,b', '7', '2.5 V']
     """
     if decimal == wanted:
         return cells
     numbers = parse_numbers(cells, decimal).cast(pl.String).str.replace(".", wanted, literal=True)
-    return numbers.zip_with(numbers.is_not_null() & cells.alias("cell").str.contains("[.,]"), cells)
+    text = cells.alias("cell")
+    marked = text.str.contains("[.,]").fill_null(False)
+    swapped = _quantities(text.set(numbers.is_not_null() | ~marked, None), decimal)[0].is_not_null()
+    return numbers.zip_with(numbers.is_not_null() & marked, _pointed(text).zip_with(swapped, text))
 
 
 def find_decimal(

@@ -35,7 +35,7 @@ def check_samples(source: str, count: float) -> None:
         raise InputError(f"{source} comes to more than {MAX_SAMPLES:,} samples; split it into smaller files.")
 
 
-def as_samples(values: np.ndarray) -> np.ndarray:
+def as_readings(values: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         samples = np.array(values, dtype=np.float32, order="C")
     # Instruments write values such as 9.9e37 for no reading, and their squares overflow.

@@ -88,7 +88,7 @@ class _Body:
             self.repairs[words] += int(repeats.sum())
             keep = keep.filter(~repeats)
         if grid.names is None and len(keep):
-            totals = cells.to_series(0)[keep].str.contains("(?i)^(grand total|totals?|sum):?$")
+            totals = cells.to_series(0)[keep].str.contains("(?i)^(grand total|totals?|sum|average|mean):?$")
             self.totals += int(totals.sum())
             if last and totals[-1] and self.totals == 1 and self.height + len(keep) > 1:
                 keep, self.repairs["total rows"] = keep.head(-1), 1
@@ -165,7 +165,7 @@ def read_rows(
         cells=cells,
         rows=pl.int_range(1, body.height + 1, dtype=pl.Int64, eager=True).alias("row"),
         padding=Columns(body.padding).named(padded),
-        units={name: unit for name, unit in units.items() if unit not in ("", "-")},
+        units={name: unit for name, unit in units.items() if unit.strip("-=:")},
         repairs=dict(+repairs),
         head=head,
     )
@@ -228,7 +228,7 @@ def _check_widths(
     if not ragged.any():
         return
     first = ragged.arg_true()[0]
-    shape = f"{widths[first]} fields where the header has {needed}"
+    shape = f"{widths[first]} field{'s' * (widths[first] != 1)} where the header has {needed}"
     if last and first == len(widths) - 1 and widths[first] < needed:
         raise InputError(
             f"{source} looks cut off, as its last row has {shape}; remove that row or copy the file again."

@@ -2,30 +2,39 @@
 
 import codecs
 import re
+from typing import Any
 
 import charset_normalizer
 
 from evidencekit.errors import InputError
 
 # Tables have too little prose to tell one single-byte code page from another, so only the commonest is offered.
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# Rows of numbers and codes are not language, and scoring them as such turns good UTF-8 into mojibake. With a
+# token sample, what decides is whether the whole file is valid in an encoding.
+_USUAL = {
+    "cp_isolation": ["utf_8", "utf_16", "cp1252"],
+    "steps": 1,
+    "chunk_size": 1,
+    "threshold": 100,
+    "preemptive_behaviour": False,
+}
+
+
+def as_text(data: bytes, **settings: Any) -> str | None:
+    """In the encoding that charset-normalizer finds under these settings, if any, with line feeds for line ends."""
+    if (match := charset_normalizer.from_bytes(data, **settings).best()) is None:
+        return None
+    text = str(match).lstrip("\ufeff").removesuffix("\x1a")
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def decode(source: str, data: bytes, opening: bool = True, form: str = "CSV") -> str:
     """The text of a file, or of later lines than its `opening` ones, with every line ending in a line feed."""
-    # Rows of numbers and codes are not language, and scoring them as such turns good UTF-8 into mojibake. With a
-    # token sample, what decides is whether the whole file is valid in an encoding.
-    match = charset_normalizer.from_bytes(
-        data, cp_isolation=ENCODINGS, steps=1, chunk_size=1, threshold=100, preemptive_behaviour=False
-    ).best()
-    text = str(match) if match else "\0"
-    if "\0" in text or (opening and re.search("[\x01-\x08]", text[:200])):
+    text = as_text(data, **_USUAL)
+    if text is None or "\0" in text or (opening and re.search("[\x01-\x08]", text[:200])):
         raise InputError(
             f"{source} holds binary data, or text in an encoding that is not read; save it as UTF-8 {form}."
         )
-    text = text.lstrip("\ufeff").removesuffix("\x1a")
-    if "\r" in text:
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text if text.endswith("\n") else text + "\n"
 
 

@@ -23,12 +23,16 @@ CLOCK = (
 STAMP = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<a>[0-9]{1,4}|[a-z]{3,9})(?P<mark>[-/ ]|\. ?)(?P<b>[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?:[-/ ]|[.,] ?)"
-    rf"(?P<c>[0-9]{{4}}|[0-9]{{1,2}})(?:(?:t|_|,? | at ){CLOCK})?$"
+    rf"(?P<c>[0-9]{{4}}|[0-9]{{1,2}})(?:(?:t|_|,? | at | @ ){CLOCK})?$"
 )
 # Other spellings, each rewritten to one that STAMP reads. A time of day falls on the epoch's first day.
 RESPELLINGS = {
     r"\s+": " ",
     r"^((?:19|20)[0-9]{2})([01][0-9])([0-3][0-9])[t_ ]?([0-9]{2}):?([0-9]{2}):?([0-9]{2})": "$1-$2-$3 $4:$5:$6",
+    r"^([0-9]{4}) ?[年년] ?([0-9]{1,2}) ?[月월] ?([0-9]{1,2}) ?[日일]": "$1-$2-$3",
+    r"^([0-9]{2}/[a-z]{3}/[0-9]{4}):": "$1 ",
+    r"([0-9]{2}:[0-9]{2}:[0-9]{2}):([0-9]{3})$": "$1.$2",
+    r"([ap])\. ?m\.": "${1}m",
     r"^(?:[a-z]{3} )?([a-z]{3} [0-9]{1,2}) ([0-9:.]{8,}) ([0-9]{4})$": "$1 $3 $2",
     r"^([0-9]{1,2}:[0-9]{2})": "1970-01-01 $1",
 }
@@ -95,6 +99,11 @@ def date_orders(cells: pl.Series) -> dict[bool, pl.Series]:
         return {}
     most = max(seconds.count() for seconds in readings.values())
     return {order: seconds for order, seconds in readings.items() if seconds.count() == most}
+
+
+def narrower_order(orders: dict[bool, pl.Series]) -> bool | None:
+    """Of `date_orders`, the one whose times lie closest together. Past midnight, the wrong one adds a month."""
+    return min(orders, key=lambda order: np.ptp(orders[order].drop_nulls().to_numpy()), default=None)
 
 
 def looks_like_times(cells: pl.Series) -> bool:

@@ -9,10 +9,10 @@ import polars as pl
 from evidencekit.errors import InputError
 
 from .grid import Grid
-from .numbers import is_missing, parse_numbers
-from .recording import Channel, Recording, as_samples, steady_times
+from .numbers import MOST_CODES, is_missing, parse_numbers, parse_quantities, written_unit
+from .recording import Channel, Recording, as_readings, steady_times
 from .table import Table, build_table
-from .times import looks_like_times, parse_times
+from .times import date_orders, looks_like_times, narrower_order, parse_times
 
 FEWEST_IN_A_ROW = 16
 SECONDS = {"ms": 1e-3, "msec": 1e-3, "millis": 1e-3, "us": 1e-6, "usec": 1e-6, "\u03bcs": 1e-6, "ns": 1e-9}
@@ -27,9 +27,11 @@ def from_array(source: str, values: np.ndarray) -> Recording:
     if runs_down(values):
         channels = tuple(Channel(f"column {number}") for number in range(1, values.shape[1] + 1))
         separate = values.shape[1] >= FEWEST_IN_A_ROW
-        return Recording(source, channels, as_samples(values.T), separate=separate, notes=("Each column is a signal.",))
+        return Recording(
+            source, channels, as_readings(values.T), separate=separate, notes=("Each column is a signal.",)
+        )
     channels = tuple(Channel(f"row {number}") for number in range(1, len(values) + 1))
-    return Recording(source, channels, as_samples(values), separate=True)
+    return Recording(source, channels, as_readings(values), separate=True)
 
 
 def from_grid(grid: Grid, timed: bool) -> Recording:
@@ -50,12 +52,13 @@ def from_grid(grid: Grid, timed: bool) -> Recording:
     if not names:
         raise InputError(f"{source} has only times or counters; give a table with voltage samples too.")
     channels = tuple(Channel(name, _unit(table, name)) for name in names)
-    values = as_samples(np.stack([numbers[name] for name in names]))
+    values = as_readings(np.stack([numbers[name] for name in names]))
     if clock is None or not timed:
         return Recording(source, channels, values, separate=numbered)
     stamps = column_seconds(table, clock, numbers.get(clock))
     known = np.isfinite(stamps)
-    return Recording(source, channels, values[:, known], steady_times(source, stamps[known]))
+    notes = () if known.all() else (f"Rows with no time are left out ({np.count_nonzero(~known):,}).",)
+    return Recording(source, channels, values[:, known], steady_times(source, stamps[known]), notes=notes)
 
 
 def waveform_table(grid: Grid) -> Table:
@@ -64,7 +67,10 @@ def waveform_table(grid: Grid) -> Table:
         return build_table([grid], None)
     top = grid.cells.head(100)
     cells = pl.concat(top.get_columns())
-    numeric = (parse_numbers(cells).is_not_null() | parse_numbers(cells, ",").is_not_null()).to_numpy()
+    # A number with a unit may be a setting or a name, such as 66kV, so only those without one show where data starts.
+    numeric = (
+        parse_quantities(cells, ".", None).is_not_null() | parse_quantities(cells, ",", None).is_not_null()
+    ).to_numpy()
     counts = numeric.reshape(top.width, -1).sum(axis=0)
     words = (~is_missing(cells).to_numpy() & ~numeric).reshape(top.width, -1).sum(axis=0)
     is_data = counts * 2 > counts.max()
@@ -88,6 +94,10 @@ def number_columns(table: Table) -> dict[str, np.ndarray]:
     values = np.where(np.isinf(values), np.nan, values)
     numbers = {}
     for name, column, bad in zip(table.cells, values, unread, strict=True):
+        if bad.any() and ((unit := written_unit(table.cells[name])) or not bad.all()):
+            read = parse_quantities(table.cells[name], table.head.decimal, unit)
+            if read.drop_nulls().n_unique() > MOST_CODES:
+                column, bad = np.where(bad, read.to_numpy(), column), bad & read.is_null().to_numpy()
         if (~np.isnan(column)).sum() <= 0.1 * bad.sum():
             continue
         if bad.any():
@@ -122,7 +132,7 @@ def runs_down(values: np.ndarray) -> bool:
 
 def _waviness(values: np.ndarray) -> float:
     """How much of a row's power lies around one frequency, in the rows where most does."""
-    rows = np.nan_to_num(as_samples(values[:: len(values) // 64 + 1, :8192])).astype(np.float64)
+    rows = np.nan_to_num(as_readings(values[:: len(values) // 64 + 1, :8192])).astype(np.float64)
     power = np.abs(np.fft.rfft((rows - rows.mean(axis=1, keepdims=True)) * np.hanning(rows.shape[1]))) ** 2
     around = (power[:, 2:-2] + power[:, 1:-3] + power[:, 3:-1])[:, : power.shape[1] // 3]
     return float(np.quantile(around.max(axis=1) / (power.sum(axis=1) + 1e-30), 0.75))
@@ -153,14 +163,15 @@ def column_seconds(table: Table, clock: str, numbers: np.ndarray | None) -> np.n
     if numbers is not None and (factor := SECONDS.get(_unit(table, clock).casefold())):
         return numbers * factor
     try:
-        # Only differences matter. Past midnight, the wrong order of day and month would add a month to them.
-        orders = (True,) if numbers is not None else (True, False)
-        readings = (parse_times(table.cells[clock], table.decimal, day_first=order).to_numpy() for order in orders)
-        return min(readings, key=lambda seconds: np.nansum(np.abs(np.diff(seconds))))
+        cells = table.cells[clock]
+        known = cells.drop_nulls() if numbers is None else cells.clear()
+        order = narrower_order(date_orders(known.gather_every(len(known) // 100 + 1).append(known.tail(1))))
+        return parse_times(cells, table.decimal, day_first=order is not False).to_numpy()
     except InputError as error:
         raise InputError(f"{str(error).rpartition(';')[0]}; correct the value or give --rate.") from error
 
 
 def _unit(table: Table, name: str) -> str:
     written = UNIT.search(name)
-    return table.units.get(name) or (written[1] or written[2] if written else "")
+    stated = table.units.get(name) or (written[1] or written[2] if written else "")
+    return written_unit(table.cells[name]) or stated

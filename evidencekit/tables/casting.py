@@ -12,7 +12,8 @@ from evidencekit.errors import InputError
 from evidencekit.progress import log
 from evidencekit.readers import Columns, Store, Table, is_missing, parse_numbers
 from evidencekit.readers.columns import ahead
-from evidencekit.tables.cells import as_names, column_cells, find_column, row_times
+from evidencekit.readers.numbers import parse_quantities
+from evidencekit.tables.cells import as_names, column_cells, doubts_of_clock, find_column, row_times
 from evidencekit.tables.joining import is_messages
 from evidencekit.tables.labels import row_classes
 from evidencekit.tables.rows import Rows
@@ -63,6 +64,7 @@ def _about(table: Table, spec: Spec, places: Columns, labelled: bool, repairs: C
     entity = [pl.lit(places[name]).fill_null("").str.to_lowercase() for name in spec.entity or []]
     times = row_times(table, spec)
     repairs["rows without a time"] += times.null_count() if spec.time else 0
+    repairs.update(doubts_of_clock(table, spec, times))
     return pl.DataFrame({"row": table.rows, "time": times}).select(
         "row",
         entity=pl.concat_str(entity, separator="/") if entity else pl.lit(""),
@@ -115,6 +117,11 @@ def _numbers(cells: pl.Series, names: Sequence[str], table: Table, spec: Spec, r
         blank = is_missing(cells.filter(unread.ravel())).to_numpy()
         repairs["blank cells"] += int(blank.sum())
         unread[unread] = ~blank
+    for at in np.flatnonzero(unread.any(axis=1)).tolist():
+        odd = np.flatnonzero(unread[at])
+        read = parse_quantities(cells.gather(at * table.height + odd), table.head.decimal, spec.columns[names[at]].unit)
+        numbers[at, odd], unread[at, odd] = read.to_numpy(), read.is_null().to_numpy()
+        repairs["numbers read from among units, brackets or other marks"] += read.count()
     for at in np.flatnonzero(unread.sum(axis=1) > max(1, table.height // 10)).tolist():
         first = int(unread[at].argmax())
         raise InputError(

@@ -1,6 +1,5 @@
 """Filling in whatever a spec leaves unsaid."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ import polars as pl
 
 from evidencekit.cases import CODES
 from evidencekit.errors import InputError
-from evidencekit.readers import Columns, Table, date_orders, is_missing, parse_numbers
+from evidencekit.readers import Columns, Table, date_orders, parse_numbers
+from evidencekit.readers.times import narrower_order
 from evidencekit.tables.arrays import thinned, varies
 from evidencekit.tables.cells import as_names, column_cells, find_column, row_times, time_cells
 from evidencekit.tables.derive import Feature, derive
@@ -18,21 +18,17 @@ from evidencekit.tables.joining import ROWS, TEXT
 from evidencekit.tables.labels import class_of, distinct_labels, guess_classes
 from evidencekit.tables.roles import (
     Role,
-    is_code,
     is_fraction_of_second,
     is_whole_clock,
-    modality_of,
     readable,
     role_of,
 )
 from evidencekit.tables.rows import Rows
+from evidencekit.tables.sampling import SAMPLE, UNIT, describe, sample_column, spread
 from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Column, ColumnType, Spec, fold, matches
 from evidencekit.tables.streams import FROM
 
-_SAMPLE = 4000
 _ROWS_AN_ENTITY = 5
-_MOST_CODES = 32
-_UNIT = re.compile(r"\s*[(\[]([^()\[\]]{1,10})[)\]]$")
 
 
 @dataclass(frozen=True)
@@ -48,14 +44,8 @@ def _gathered(tables: Sequence[Table], name: str) -> pl.Series:
 
 def _varies(tables: Sequence[Table], name: str) -> bool:
     """The top of a column nearly always shows it, and the rest may be on disk."""
-    top = Columns.of(tables[0].cells).window(str(find_column(tables[0], name)), 0, _SAMPLE)
+    top = Columns.of(tables[0].cells).window(str(find_column(tables[0], name)), 0, SAMPLE)
     return varies(top) or varies(_gathered(tables, name))
-
-
-def _spread(cells: pl.Series) -> pl.Series:
-    cells = cells.drop_nulls()
-    sample = cells.gather_every(max(1, len(cells) // _SAMPLE))
-    return sample.filter(~is_missing(sample))
 
 
 def infer_spec(tables: Sequence[Table], tests: Sequence[Table], given: Spec, benign: Sequence[str]) -> Inferred:
@@ -90,14 +80,11 @@ def infer_columns(tables: Sequence[Table], tests: Sequence[Table], given: Spec) 
     numeric, roles, columns = {}, {}, {}
     uses = Counter(given.stream_of(name)[1] for name in shared)
     for name in shared:
-        samples = [
-            (_spread(column_cells(table, name)), table.decimal) for table in tables[:: max(1, len(tables) // 16)]
-        ]
-        parsed = [parse_numbers(sample, decimal).alias("cells") for sample, decimal in samples]
-        numbers, numeric[name] = pl.concat(parsed), _are_numbers(parsed)
-        roles[name] = role_of(given.own_name(name), *max(samples, key=lambda sample: len(sample[0])))
         said = _joined(name, given, uses).but(**given.column(name, first.cells).model_dump(exclude_none=True))
-        columns[name] = _describe(name, said, numbers if numeric[name] else None, roles[name], first)
+        sample = sample_column(tables, name, may_have_units=said.type != "category")
+        numeric[name], roles[name] = sample.numbers is not None, role_of(given.own_name(name), *sample.fullest)
+        columns[name] = describe(name, said, sample, roles[name], first)
+        notes += [sample.doubt] if sample.doubt and said.type is None and roles[name] == "measurement" else []
 
     def resolved(wanted: Sequence[str] | None) -> list[str] | None:
         return None if wanted is None else [column_cells(first, name).name for name in wanted if name]
@@ -118,14 +105,6 @@ def infer_columns(tables: Sequence[Table], tests: Sequence[Table], given: Spec) 
     return Inferred(spec, roles, notes)
 
 
-def _are_numbers(parsed: Sequence[pl.Series]) -> bool:
-    """Whether a column's samples, one a file, are numbers but for a few stray cells."""
-    numbers = pl.concat(parsed)
-    strays = 0.08 if numbers.n_unique() > _MOST_CODES else 0.02
-    few = numbers.null_count() <= max(len(numbers) >= 10, strays * len(numbers))
-    return len(numbers) > 0 and few and all(part.null_count() <= max(1, len(part) // 10) for part in parsed)
-
-
 def _joined(name: str, spec: Spec, uses: Counter[str]) -> Column:
     """What its stream says of a column. The stream is named only where the column would be unclear without it."""
     stream, own = spec.stream_of(name)
@@ -134,24 +113,7 @@ def _joined(name: str, spec: Spec, uses: Counter[str]) -> Column:
     column, _, value = own.partition("=")
     words = readable(f"{stream} " * (uses[own] > 1 or own == ROWS) + (value if " " in value else f"{column} {value}"))
     kind: ColumnType | None = "number" if spec.streams[stream].match == "window" and own != TEXT else None
-    return Column(name=_UNIT.sub("", words), modality=spec.streams[stream].modality, type=kind)
-
-
-def _describe(name: str, given: Column, numbers: pl.Series | None, role: Role, table: Table) -> Column:
-    unit = _UNIT.search(name)
-    coded = numbers is not None and is_code(name) and numbers.n_unique() <= _MOST_CODES
-    guessed = Column(
-        type="category" if numbers is None or coded or role == "asset" else "number",
-        name=readable(_UNIT.sub("", name) or name),
-        unit=table.units.get(name, unit[1] if unit else None),
-        modality=modality_of(name),
-    )
-    if numbers is not None:
-        known = numbers.drop_nulls().to_numpy()
-        # Flow meters write -1 for a size or window that they did not see; a step of -1 has company below zero.
-        if guessed.modality == "network" and set(known[known < 0]) == {-1} and known.max() > 255:
-            guessed = guessed.model_copy(update={"missing": [-1.0]})
-    return guessed.model_copy(update=given.model_dump(exclude_none=True))
+    return Column(name=UNIT.sub("", words), modality=spec.streams[stream].modality, type=kind)
 
 
 def _infer_order(
@@ -164,7 +126,7 @@ def _infer_order(
     if guessed:
         distinct = {name: _gathered(tables, name).n_unique() for name, role in roles.items() if role == "clock"}
         clocks = sorted((n for n in distinct if is_whole_clock(n) and distinct[n] > 1), key=lambda n: -distinct[n])
-        written = {name: _spread(_gathered(tables, name))[:50] for name in clocks if not numeric[name]}
+        written = {name: spread(_gathered(tables, name))[:50] for name in clocks if not numeric[name]}
         hours = [name for name, cells in written.items() if cells.str.contains(r"^\d{1,2}:\d\d").all()]
         days = [name for name, cells in written.items() if not cells.str.contains(":").any()]
         whole = [name for name in clocks if name not in hours and not (hours and name in days)]
@@ -173,9 +135,7 @@ def _infer_order(
             notes.append(f"{time[0]} holds codes for times, out of order, so it groups the rows and gives no history.")
             groups, time = groups or time, []
         spec = spec.but(time=time)
-    if spec.time and not spec.time_format and numeric.get(spec.time[0]):
-        notes += _day_serials(tables[0], spec.time[0])
-    elif spec.time and not spec.time_format and spec.day_first is None:
+    if spec.time and not spec.time_format and not numeric.get(spec.time[0]) and spec.day_first is None:
         spec = spec.but(day_first=_infer_day_first(tables, spec, notes))
     if guessed and not (spec.label and spec.label.windows):
         try:
@@ -189,23 +149,14 @@ def _infer_order(
     return spec
 
 
-def _day_serials(table: Table, name: str) -> list[str]:
-    numbers = parse_numbers(column_cells(table, name), table.decimal).drop_nulls()
-    # Counted in days from 1900, these are the years 2000 to 2040.
-    if len(numbers) and numbers.is_between(36_526, 51_136).all() and re.search("date|stamp", name, re.IGNORECASE):
-        return [f"{name} is read as seconds. If it holds a spreadsheet's day numbers, format it as dates and save it."]
-    return []
-
-
 def _infer_day_first(tables: Sequence[Table], spec: Spec, notes: list[str]) -> bool | None:
     """Settled once for all files, so that a later file of one day is read the same way."""
-    cells = pl.concat([_spread(time_cells(table, spec.time or [])).alias("cells") for table in tables])
-    orders = date_orders(cells)
+    cells = pl.concat([spread(time_cells(table, spec.time or [])).alias("cells") for table in tables])
+    day_first = narrower_order(orders := date_orders(cells))
     if len(orders) < 2:
-        return next(iter(orders), None)
+        return day_first
     if spec.label and spec.label.windows:
         return None  # The labels would rest on the guess, so reading the times refuses instead.
-    day_first = min(orders, key=lambda order: np.ptp(orders[order].drop_nulls().to_numpy()))
     first = "day" if day_first else "month"
     notes.append(f"Took the {first} to come first in dates such as {cells[0]!r}; day_first in the spec changes that.")
     return day_first
@@ -231,7 +182,9 @@ def _infer_entity(tables: Sequence[Table], spec: Spec, roles: dict[str, Role]) -
     entity = spec.entity
     if entity is None:
         entity, count = [], 1
-        for name in places if spec.time else []:
+        # JSON logs have fields that only a few records carry, and those say nothing of whose the other rows are.
+        filled = [name for name in places if roles[name] == "asset" or cells[name].count() * 10 >= len(cells[name])]
+        for name in filled if spec.time else []:
             finer = pl.DataFrame({str(k): cells[n] for k, n in enumerate([*entity, name])}).n_unique()
             # A column that splits only a few entities, as a forged address does, would hide their broken history.
             if 1.5 * count < finer <= len(cells[name]) / _ROWS_AN_ENTITY and cells[name].n_unique() <= 1000:

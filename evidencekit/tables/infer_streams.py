@@ -1,44 +1,27 @@
-"""Finding the streams among a user's files, and filling in whatever the spec leaves unsaid of each."""
+"""Filling in whatever the spec leaves unsaid of each stream."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
 from evidencekit.errors import InputError
 from evidencekit.progress import counted
-from evidencekit.readers import Table, bare_name, parse_numbers
+from evidencekit.readers import Table
+from evidencekit.readers.numbers import respelt
 from evidencekit.tables.arrays import is_prose
 from evidencekit.tables.cells import as_names, column_cells, find_column, row_times
+from evidencekit.tables.finding_streams import as_word, find_streams, known_log, prefixes, seen_alone
 from evidencekit.tables.infer import Inferred, infer_columns
 from evidencekit.tables.joining import MOST_COUNTED, case_tables, middle
-from evidencekit.tables.roles import is_whole_clock, modality_of, names_a_label, words
-from evidencekit.tables.spec import Label, Spec, Stream, fold, named_like
-from evidencekit.tables.streams import Feed, asset_keys, belongs
+from evidencekit.tables.roles import modality_of, names_a_label, words
+from evidencekit.tables.spec import Spec, Stream, fold
+from evidencekit.tables.streams import Feed, as_numbers, asset_keys, belongs
 
-_MOST_DEVICES, _MOST_MARKS, _MOST_SUMMARISED = 16, 3, 32
+_MOST_DEVICES, _MOST_SUMMARISED = 16, 32
 _ENDS, _SECONDS = {"end", "stop", "last", "ltime"}, {"s": 1, "ms": 1e-3, "us": 1e-6}
-_KINDS = {
-    ("ts", "uid", "conn_state"): Stream(has=["conn_state"], modality="network", duration="duration"),
-    ("signature", "classification", "priority"): Stream(
-        has=["signature", "classification"], modality="logs", count=["signature"], numbers=[], text=["signature"]
-    ),
-    ("timestamp", "event_type", "flow_id"): Stream(
-        has=["event_type", "timestamp"],
-        end="flow.end",
-        modality="logs",
-        count=["event_type", "app_proto", "alert.signature", "alert.category"],
-        numbers=["flow.bytes_toserver", "flow.bytes_toclient", "flow.pkts_toserver", "flow.pkts_toclient"],
-        text=["alert.signature"],
-    ),
-    ("syscall", "pid"): Stream(
-        has=["syscall", "pid"], modality="system calls", count=["syscall"], text=["syscall"], numbers=[]
-    ),
-}
-"""Known logs of events, by their columns: Zeek's connections, whose sizes are known only at their end; Snort's
-alerts; Suricata's EVE; and system calls."""
 
 
 def with_file_names(given: Spec) -> Spec:
@@ -49,7 +32,7 @@ def with_file_names(given: Spec) -> Spec:
 
 def infer_streams(tables: Sequence[Table], given: Spec) -> tuple[Spec, list[str]]:
     """A spec in which the cases' time and entity, and every field of each stream, are set. And notes on the guesses."""
-    if not (streams := given.streams | _found(case_tables(tables, given), given)):
+    if not (streams := given.streams | find_streams(case_tables(tables, given), given)):
         return given, []
     cases = case_tables(tables, given.but(streams=streams))
     label = given.label if given.label and find_column(cases[0], given.label.column or "") else None
@@ -71,9 +54,9 @@ def infer_streams(tables: Sequence[Table], given: Spec) -> tuple[Spec, list[str]
 def _check(name: str, stream: Stream, own: Sequence[Table], cases: Table) -> None:
     if not own:
         raise InputError(f"No file has rows of the stream {name!r}; add some, or correct its `files` in the spec.")
-    if name in _prefixes(cases):
+    if name in prefixes(cases):
         raise InputError(f"{cases.source} has columns that start with '{name}.'; give that stream another name.")
-    usual = _kind(own[0]) or Stream()
+    usual = known_log(own[0]) or Stream()
     for field in ("end", "duration", "numbers", "count", "text"):
         named = getattr(stream, field) if getattr(stream, field) != getattr(usual, field) else None
         for column in [named] if isinstance(named, str) else named or []:
@@ -81,87 +64,15 @@ def _check(name: str, stream: Stream, own: Sequence[Table], cases: Table) -> Non
                 column_cells(own[0], column, f"correct `{field}` for the stream {name!r} in the spec")
 
 
-def _prefixes(cases: Table) -> set[str]:
-    return {name.partition(".")[0].lower() for name in cases.cells if "." in name}
-
-
-def _first_cases(tables: Sequence[Table], label: Label | None) -> Table | None:
-    """Where no column holds the label: a file that its windows name, and a log only if there is nothing else."""
-    if label and label.column:
-        return next((table for table in tables if find_column(table, label.column)), None)
-    patterns = [one for window in (label and label.windows) or [] for one in window.files if one != "*"]
-    return min(tables, key=lambda table: (not named_like(table.source, patterns), _kind(table) is not None))
-
-
-def _found(tables: Sequence[Table], given: Spec) -> dict[str, Stream]:
-    """A file is a stream if it has a time, and few of the cases' readings. Unless it lacks their label, hardly any."""
-    label, first = given.label and given.label.column, _first_cases(tables, given.label)
-    kinds: dict[frozenset[str], list[Table]] = {}
-    for table in tables:
-        kinds.setdefault(frozenset(map(fold, table.cells)), []).append(table)
-    if first is None or len(kinds) == 1 or (given.label and given.label.origin == "file"):
-        return {}
-    own, streams = set(map(fold, first.cells)), dict[str, Stream]()
-    of_cases = _readings(_seen(first, Stream()), label or "")
-    for columns, (table, *_) in kinds.items():
-        if columns == own or any(belongs(table, stream) for stream in streams.values()):
-            continue
-        readings = _readings(seen := _seen(table, Stream()), label or "")
-        enough = (
-            len(readings) / 2 if label and fold(label) not in columns else min(len(readings) / 10, len(of_cases) / 2)
-        )
-        if not seen.spec.time or len(readings & own) >= max(1, enough):
-            continue
-        others = own.union(*(other for other in kinds if len(other & columns) * 2 <= len(other | columns)))
-        blanks = {name: cells.null_count() for name, cells in table.cells.items()}
-        marks = sorted((name for name in table.cells if fold(name) not in others), key=blanks.__getitem__)
-        stream = _kind(table) or Stream(has=marks[:_MOST_MARKS], files=[] if marks else [f"{_stem(table)}*"])
-        if not belongs(first, stream):
-            streams[_new_name(table, {*streams, *given.streams, *_prefixes(first)})] = stream
-    return streams
-
-
-def _readings(seen: Inferred, label: str) -> set[str]:
-    return {fold(name) for name, role in seen.roles.items() if role == "measurement"} - {fold(label)}
-
-
-def _seen(table: Table, stream: Stream) -> Inferred:
-    """What a stream's file would be as a table of its own, except that a log of one moment still has a time."""
-    said = Spec(time=stream.time, time_format=stream.time_format, day_first=stream.day_first)
-    seen = infer_columns([table], [], said)
-    clocks = [name for name, role in seen.roles.items() if role == "clock" and is_whole_clock(name)]
-    momentary = not seen.spec.time and clocks and table.cells[clocks[0]].n_unique() == 1
-    return infer_columns([table], [], said.but(time=clocks[:1])) if momentary else seen
-
-
-def _kind(table: Table) -> Stream | None:
-    kinds = (stream for marks, stream in _KINDS.items() if all(find_column(table, mark) for mark in marks))
-    return next((stream.but(match="window") for stream in kinds), None)
-
-
-def _stem(table: Table) -> str:
-    """The file's name, less any date or number at its end."""
-    return re.sub(r"[\W_]*\d[\W\d_]*$", "", bare_name(table.source))
-
-
-def _new_name(table: Table, taken: Collection[str]) -> str:
-    name = _word(_stem(table))
-    return next(one for one in (name, *(f"{name}{n}" for n in range(2, len(taken) + 3))) if one not in taken)
-
-
-def _word(text: str) -> str:
-    return re.sub(r"\W+", "_", text.lower()).strip("_")[:24] or "stream"
-
-
 def _completed(
     name: str, stream: Stream, own: Sequence[Table], cases: Sequence[Table], of_cases: Inferred, split: bool
 ) -> dict[str, Stream]:
     """With `split`, a file in which devices take turns gives a stream for each."""
     table = max(own, key=lambda one: one.height)
-    kind = _kind(table)
+    kind = known_log(table)
     stream = kind.but(**stream.model_dump(exclude_defaults=True)) if kind else stream
     stream = stream.but(day_first=of_cases.spec.day_first) if stream.day_first is None else stream
-    seen = _seen(table, stream)
+    seen = seen_alone(table, stream)
     if not seen.spec.time:
         raise InputError(f"{table.source} shows no time; set `time` for the stream {name!r} in the spec.")
     on = dict(_shared_assets(table, seen, cases, of_cases)) if stream.on is None else stream.on
@@ -171,7 +82,7 @@ def _completed(
     feed = Feed(table, stream, middle(times))
     if split and not kind and (column := _devices(feed, seen)):
         values = sorted(as_names(table.cells[column]).drop_nulls().unique())
-        parts = {f"{name}_{_word(value)}": stream.but(where={column: value}) for value in values}
+        parts = {f"{name}_{as_word(value)}": stream.but(where={column: value}) for value in values}
         return {part: _completed(part, one, own, cases, of_cases, False)[part] for part, one in parts.items()}
     steps = [_gaps(asset_keys(one, of_cases.spec.entity or []), at) for one, at in zip(cases, times, strict=True)]
     step, gaps = _typical(np.concatenate(steps)), _gaps(feed.placed["key"], feed.placed["time"])
@@ -251,7 +162,11 @@ def _summarised(stream: Stream, table: Table, seen: Inferred, readings: Sequence
     """What a window gives: a summary of each number, a count of each kind of row, and the latest messages."""
     cells = {name: as_names(table.cells[name]).drop_nulls() for name in readings}
     kinds = [name for name in readings if seen.spec.columns[name].type == "category"]
-    numbers = [name for name in readings if name not in kinds and parse_numbers(cells[name]).n_unique() > 1]
+    numbers = [
+        name
+        for name in readings
+        if name not in kinds and as_numbers(respelt(cells[name], table.decimal, ".")).n_unique() > 1
+    ]
     guessed = {
         "numbers": sorted(numbers, key=lambda name: -len(cells[name]))[:_MOST_SUMMARISED],
         "count": [name for name in kinds if 0 < cells[name].n_unique() <= MOST_COUNTED or is_prose(cells[name])],

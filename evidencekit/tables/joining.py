@@ -9,14 +9,14 @@ import polars as pl
 
 from evidencekit.errors import InputError
 from evidencekit.prompt import plain
-from evidencekit.readers import Columns, Store, Table, is_missing, parse_numbers
+from evidencekit.readers import Columns, Store, Table, is_missing
 from evidencekit.readers.columns import Piece
 from evidencekit.readers.numbers import respelt
 from evidencekit.tables.cells import as_names, row_times
 from evidencekit.tables.pairing import pair
 from evidencekit.tables.spans import Spans
 from evidencekit.tables.spec import Spec, Stream, fold
-from evidencekit.tables.streams import FROM, Feed, Pool, asset_keys, belongs
+from evidencekit.tables.streams import FROM, Feed, Pool, as_numbers, asset_keys, belongs
 
 ROWS, TEXT = "rows", "text"
 SUMMARIES = ("mean", "min", "max")
@@ -59,6 +59,7 @@ class Joiner:
             for feed in feeds:
                 repairs[0].update(feed.table.repairs)
                 repairs[0][f"rows of {name} without a time"] += int(feed.chosen.sum()) - feed.placed.height
+                repairs[0][f"cells of {name} that are not numbers, read as blank"] += feed.unread
                 repairs[0][f"rows of {name}, of which none meets a case"] += feed.placed.height * (not met)
                 for column, unit in feed.table.units.items():
                     units |= {f"{name}.{column}{how}": unit for how in ("", *(f" {how}" for how in SUMMARIES))}
@@ -152,7 +153,7 @@ def _over_window(part: str, stream: Stream, spans: Spans) -> pl.Series:
         marked = spans.pool.cells(counted, _levels) == level
         return pl.Series(spans.counted(marked.fill_null(False).to_numpy())).cast(pl.String)
     if how in SUMMARIES:
-        numbers = spans.summary(spans.pool.cells(column, parse_numbers).to_numpy(), how)
+        numbers = spans.summary(spans.pool.cells(column, as_numbers).to_numpy(), how)
         return pl.Series(numbers, nan_to_null=True).round_sig_figs(9 if how == "mean" else 15).cast(pl.String)
     return pl.Series(spans.sizes).cast(pl.String)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from typing import Literal
+from unicodedata import normalize
 
 import polars as pl
 
@@ -72,7 +73,9 @@ def words(name: str) -> list[str]:
 
 
 def readable(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name)).strip().lower() or name
+    return (
+        re.sub(r"[\s_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", normalize("NFC", name))).strip().lower() or name
+    )
 
 
 def modality_of(name: str) -> str:
@@ -126,7 +129,7 @@ def role_of(name: str, sample: pl.Series, decimal: str) -> Role:
         return "label"
     if said & _MEASURES or not whole:
         return "measurement"
-    if _names_an_address(name):
+    if _names_an_address(name) and not (len(sample) and sample.str.contains("(?i)^(true|false)$").all()):
         return "address"
     numbering = _IDS | {"no", "number", "name", "ref"}
     if said & _GROUPS and said <= _GROUPS | numbering | {"sim", "simulation"}:

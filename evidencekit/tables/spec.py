@@ -14,8 +14,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from evidencekit.cases import Answer, Kind
 from evidencekit.errors import InputError
+from evidencekit.readers.text import decode
 
 BY_FILE, BY_FOLDER = "@file", "@folder"
+INVISIBLE = "\u200b\u200e\u200f\ufeff"
+"""A space of no width and marks of direction and byte order, which come along with text that is pasted."""
 
 Text = Annotated[str, BeforeValidator(lambda value: value if isinstance(value, dict | list) else str(value))]
 Names = Annotated[list[Text], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
@@ -36,7 +39,7 @@ _TECHNIQUES = {
 @lru_cache(2**14)
 def fold(name: str) -> str:
     """How names are compared: letter case and width, spaces, underscores and a final stop do not count."""
-    return re.sub(r"[\s_\0]+", "", unicodedata.normalize("NFKC", name).casefold()).removesuffix(".")
+    return re.sub(rf"[\s_\0{INVISIBLE}]+", "", unicodedata.normalize("NFKC", name).casefold()).removesuffix(".")
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -194,11 +197,11 @@ class Spec(_Strict):
 
 def load_spec(path: str | Path) -> Spec:
     try:
-        return Spec.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+        return Spec.model_validate(tomllib.loads(decode(f"The spec {path}", Path(path).read_bytes(), form="TOML")))
     except OSError as error:
         raise InputError(f"The spec {path} cannot be read ({error.strerror}); check the path.") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"The spec {path} is not TOML in UTF-8 ({error}); correct it there.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"The spec {path} is not TOML ({error}); correct it there.") from error
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))

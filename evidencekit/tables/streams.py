@@ -10,8 +10,8 @@ import polars as pl
 
 from evidencekit.errors import NoRows
 from evidencekit.progress import log
-from evidencekit.readers import Store, Table, parse_numbers, parse_times, read_tables
-from evidencekit.readers.numbers import respelt
+from evidencekit.readers import Store, Table, is_missing, parse_numbers, parse_times, read_tables
+from evidencekit.readers.numbers import parse_quantities, respelt, written_unit
 from evidencekit.readers.table import Head
 from evidencekit.readers.times import in_nearest_year
 from evidencekit.tables.arrays import coded
@@ -44,6 +44,11 @@ def read_stream(file: Path, spec: Spec, store: Store, finished: bool = False) ->
             raise
         log.warning("%s is empty and is named after none of the streams (%s).", file, ", ".join(spec.streams))
         return []
+
+
+def as_numbers(cells: pl.Series) -> pl.Series:
+    """Of a feed's cells."""
+    return parse_quantities(cells, None, written_unit(cells))
 
 
 def microseconds(seconds: np.ndarray) -> np.ndarray:
@@ -89,6 +94,12 @@ class Feed:
             times = ends.zip_with((ends > times).fill_null(False), times)
         frame = pl.DataFrame([asset_keys(table, list((stream.on or {}).values())), times.alias("time"), table.rows])
         return frame.with_row_index("at").filter(self.chosen).drop_nulls("time")
+
+    @cached_property
+    def unread(self) -> int:
+        """The cells that a window's summaries pass over, since they hold neither a number nor a blank."""
+        columns = map(self.cells, self.stream.numbers or [] if self.stream.match == "window" else [])
+        return sum(int((~is_missing(cells.filter(as_numbers(cells).is_null()))).sum()) for cells in columns)
 
     def _times(self, cells: pl.Series) -> pl.Series:
         times = parse_times(cells, self.table.decimal, self.stream.time_format, self.stream.day_first)
