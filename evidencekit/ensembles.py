@@ -1,5 +1,6 @@
 """What an ensemble said of some signals. Classifiers write this, and the builder reads it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,11 +18,28 @@ ABOUT = ("label", "perturbation", "target", "noise", "group", "split", "channel"
 """The columns of a file that describe a row. None of them is evidence."""
 WEIGHT = "weight"
 """After a member's name, it names the measurement of how much say that member had in a fused answer."""
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+@-])(?![+-]\d+(\.\d+)?\Z)")
+"""Some spreadsheets part a line at semicolons or tabs, so a cell may start after one. A signed number is no formula."""
+
+
+def as_cell(name: str) -> str:
+    """A name that no spreadsheet takes for a formula.
+
+    >>> as_cell("=1+1"), as_cell("a;@b"), as_cell("-1")
+    ('./=1+1', 'a;./@b', '-1')
+    """
+    return _FORMULA.sub(r"\1./", name)
 
 
 def as_cells(names: pl.Series) -> pl.Series:
-    """A spreadsheet would take some names of files and assets for formulas."""
-    return names.alias("name").str.replace(r"^([=+@-])", "./$1")
+    changed = {name: cell for name in names.drop_nulls().unique() if (cell := as_cell(name)) != name}
+    return names.replace(changed) if changed else names
+
+
+def check_names(names: Sequence[str]) -> None:
+    """The stored name of a member or a decision becomes that of a file, which has to lie in the run."""
+    if not all(re.fullmatch(r"\w[\w .+-]*", name) for name in names):
+        raise ValueError("a name is not a plain one")
 
 
 @dataclass(frozen=True)
@@ -114,8 +132,15 @@ class Outputs:
         return self.about.hstack(pl.DataFrame(columns))
 
     def marked(self, ensemble: str, simulated: bool) -> pl.DataFrame:
-        """The same, with the name of these very members."""
-        return self.to_frame().with_columns(simulated=pl.lit(simulated), ensemble=pl.lit(ensemble))
+        """The same as a CSV file may hold it, with the name of these very members."""
+        written = replace(
+            self,
+            members=tuple(map(as_cell, self.members)),
+            classes=tuple(map(as_cell, self.classes)),
+            measurements={as_cell(name): values for name, values in self.measurements.items()},
+            about=self.about.with_columns(as_cells(cells) for cells in self.about if cells.dtype == pl.String),
+        )
+        return written.to_frame().with_columns(simulated=pl.lit(simulated), ensemble=pl.lit(ensemble))
 
     @classmethod
     def from_frame(

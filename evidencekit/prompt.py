@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _EVIDENCE = "Evidence:"
 _NOT_PLAIN = re.compile(r"[^\w .\-/+%°#]+")
+_FORGED_TURN = re.compile(r"[\r\n](?=[ \t]*(?:Question|Answer):[ \t]*\S)")
 _TOKEN = re.compile(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,2}|\d{1,3}|<=|\S")
 
 
@@ -63,7 +64,8 @@ def solved_case(statements: Statements, code: str) -> str:
 
 
 def render_question(question: str, notes: Sequence[str] = ()) -> str:
-    return "\n\n".join([*notes, f"Question: {question}\nAnswer:"])
+    """A question keeps its lines, but none of them can open an answer or another question."""
+    return "\n\n".join([*notes, f"Question: {_FORGED_TURN.sub(' ', question)}\nAnswer:"])
 
 
 def report_opening(decision: Decision, answer: Answer) -> str:

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from evidencekit.cases import AS_READ, Evidence, Source, Verdict
-from evidencekit.progress import counted
+from evidencekit.progress import Lines, counted
 
 from .incidents import REVIEW
 
@@ -77,7 +77,7 @@ def reasons(explanation: Explanation, *, brief: bool = False) -> list[str]:
 
 def one_to_a_line(lines: list[str]) -> str:
     """A line break inside a cell must not start a sentence of its own."""
-    return "\n".join(" ".join(line.split()) for line in lines)
+    return Lines("\n".join(" ".join(line.split()) for line in lines))
 
 
 def _what(explanation: Explanation) -> Iterator[str]:

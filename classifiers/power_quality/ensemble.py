@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from evidencekit.ensembles import check_names
 from evidencekit.errors import InputError
 from evidencekit.runs import RunFolder
 
@@ -34,6 +35,9 @@ class Contents:
     epsilon: float
     seed: int
     simulated: bool
+
+    def __post_init__(self) -> None:
+        check_names(self.members)
 
 
 @dataclass(frozen=True)

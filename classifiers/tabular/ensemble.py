@@ -11,7 +11,7 @@ import polars as pl
 from safetensors.numpy import save_file
 from scipy.special import softmax
 
-from evidencekit.ensembles import ALL, NONE, Outputs
+from evidencekit.ensembles import ALL, NONE, Outputs, check_names
 from evidencekit.runs import RunFolder, write_json
 from evidencekit.tables.spec import fold
 
@@ -36,6 +36,9 @@ class Contents:
     space: Space
     shown: tuple[str, ...]
     spec: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        check_names(self.members)
 
 
 @dataclass(frozen=True)

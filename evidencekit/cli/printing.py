@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import logging
-import re
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from evidencekit.progress import inert
 
 if TYPE_CHECKING:
     from evidencekit.classifiers.fingerprints import Fingerprint
@@ -22,23 +23,16 @@ if TYPE_CHECKING:
     from evidencekit.workflows.explainer import Explainer
     from evidencekit.workflows.job import Result
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def _inert(text: str) -> str:
-    """Cells come from logs that an attacker can write to, and must not steer the terminal."""
-    return _CONTROL.sub("?", text)
-
 
 class Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time: a progress bar takes stderr over, to keep messages above itself.
-        print(_inert(record.getMessage()), file=sys.stderr)
+        print(record.getMessage(), file=sys.stderr)
 
 
 def say(*lines: str) -> None:
     for line in lines:
-        print(_inert(line))
+        print(inert(line))
 
 
 def json_lines(records: Iterable[dict[str, Any]]) -> None:

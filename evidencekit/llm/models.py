@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from transformers import (
     AutoTokenizer,
     BitsAndBytesConfig,
 )
-from transformers.utils import logging
+from transformers.utils import find_adapter_config_file, logging
 
 from evidencekit.errors import InputError
 from evidencekit.llm.precision import choose_precision, device, import_bitsandbytes
@@ -52,7 +51,13 @@ def _loading(name: str) -> Iterator[None]:
 
 def _fetch(kind: Any, name: str, needed: str = "config.json", **options: Any) -> Any:
     """The Hub is asked only for what is not here yet. Left alone, transformers would tell it of every use."""
-    load = partial(kind.from_pretrained, trust_remote_code=False, **options)
+
+    def load(place: str | Path) -> Any:
+        # transformers would hand it to peft, which imports a module that an adapter's settings name.
+        if "config" in options and find_adapter_config_file(str(place)):
+            raise InputError(f"The model {name} comes with an adapter; merge that in, or give --model its base.")
+        return kind.from_pretrained(place, trust_remote_code=False, **options)
+
     with _loading(name):
         if not Path(name).is_dir() and isinstance(cached := try_to_load_from_cache(name, needed), str):
             # The weights may not have been downloaded yet.
@@ -61,8 +66,16 @@ def _fetch(kind: Any, name: str, needed: str = "config.json", **options: Any) ->
         return load(name)
 
 
-def load_config(name: str) -> Any:
+def _fetch_config(name: str) -> Any:
+    """A stranger's run may name any model, whose settings may name a kernel for transformers to fetch and run."""
     config = _fetch(AutoConfig, name)
+    config._attn_implementation = "eager" if config._attn_implementation == "eager" else None
+    config._experts_implementation = None
+    return config
+
+
+def load_config(name: str) -> Any:
+    config = _fetch_config(name)
     if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
         raise InputError(f"{name} is a {config.model_type} model, not a causal language model; choose another --model.")
     if getattr(config, "activation_function", None) == "gelu_new":
@@ -76,7 +89,7 @@ def load_tokenizer(name: str) -> Any:
 
 
 def load_encoder(name: str) -> Any:
-    return _fetch(AutoModel, name).to(device()).eval().requires_grad_(False)
+    return _fetch(AutoModel, name, config=_fetch_config(name)).to(device()).eval().requires_grad_(False)
 
 
 def check_model(name: str) -> None:
@@ -113,7 +126,7 @@ def is_four_bit(model: Any) -> bool:
 def stored_checksum(name: str, loaded: Any) -> int:
     """Of the weights. It does not depend on their names, their layout, or the precision that they were loaded in."""
     if is_four_bit(loaded):
-        loaded = _fetch(AutoModelForCausalLM, name, dtype="auto")
+        loaded = _fetch(AutoModelForCausalLM, name, config=load_config(name), dtype="auto")
     return sum(int(weights.detach().bfloat16().view(torch.int16).sum()) for weights in loaded.parameters())
 
 
