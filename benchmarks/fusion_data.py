@@ -27,7 +27,7 @@ def reslab_folds(data):
             "locate": [],
             "group": "@file",
             "ignore": ["*"],
-            "keep": [*(name for names in read.values() for name in names), "Time", "Time:*", "snort.*"],
+            "keep": [*(name for names in read.values() for name in names), "Time", "snort.*"],
             "label": {
                 "windows": [{"start": one["start_utc"], "end": one["end_utc"], "value": "mitm"} for one in attacks]
             },

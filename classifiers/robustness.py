@@ -1,5 +1,6 @@
 """How much of a classifier's accuracy survives each attack, and all of them together."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -79,7 +80,7 @@ def survivors(
     BIM aims at each sample's likeliest wrong classes in turn.
     """
     held, rivals = held.copy(), _likeliest_rivals(model, samples)
-    runs = [(partial(attacks.targeted_bim), rival) for rival in rivals.T]
+    runs: list[tuple[Callable, np.ndarray]] = [(attacks.targeted_bim, rival) for rival in rivals.T]
     for loss, steps in _STEPS.items():
         runs.append((partial(attacks.pgd, steps=steps, restarts=restarts, loss=loss, seed=seed + 1), samples.y))
     for attack, aim in runs:

@@ -28,7 +28,7 @@ class Outlook:
         return {"risk": self.risk, "level": self.level, "vote": {"label": self.label, "confidence": self.confidence}}
 
 
-def confidence_weighted_vote(probabilities: np.ndarray, voters: int = VOTERS) -> np.ndarray:
+def confidence_weighted_vote(probabilities: np.ndarray) -> np.ndarray:
     """Equation 5, for each window in turn: the latest few, weighted by a softmax of their highest probabilities.
 
     >>> confidence_weighted_vote(np.array([[1.0, 0.0], [0.4, 0.6]])).round(3).tolist()
@@ -36,7 +36,7 @@ def confidence_weighted_vote(probabilities: np.ndarray, voters: int = VOTERS) ->
     """
     weighted = np.exp(probabilities.max(axis=1, keepdims=True)) * probabilities
     votes = weighted.copy()
-    for back in range(1, voters):
+    for back in range(1, VOTERS):
         votes[back:] += weighted[:-back]
     return votes / votes.sum(axis=1, keepdims=True)
 

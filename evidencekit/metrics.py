@@ -10,7 +10,7 @@ import numpy as np
 from evidencekit.cases import Answer
 
 _BINS = 10
-_RESAMPLES = 1000
+_RESAMPLES, _MOST_UNITS = 1000, 500
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray, weights: np.nda
 def score(truth: Truth, verdicts: np.ndarray, confidence: np.ndarray) -> Scores:
     """The interval holds 95% of the macro-F1s of a bootstrap over the truth's units."""
     size, attacks = len(truth.answers), np.array([answer.kind == "attack" for answer in truth.answers])
-    unit = np.unique(truth.units, return_inverse=True)[1]
+    unit = np.unique(truth.units, return_inverse=True)[1] % _MOST_UNITS
     by_unit = np.zeros((unit.max() + 1, size, size))
     np.add.at(by_unit, (unit, truth.classes, verdicts), truth.weights)
     confusion = by_unit.sum(axis=0)

@@ -175,3 +175,9 @@ def test_wrong_labels_do_not_fill_the_evidence_with_noise(tmp_path):
         added.append(len(columns) - 2)
     # A noise feature passes the folds by luck now and then. Reinforcing the choice would add six every time.
     assert np.mean(added) < 2
+
+
+def test_a_column_that_is_kept_in_spite_of_a_pattern_is_evidence(log_file, tmp_path):
+    spec = Spec(ignore=["*"], keep=["packets", "time"], time=["time"], entity=["relay"])
+    summary = evidencekit.build(log_file, tmp_path / "run", label="label", spec=spec)
+    assert list(summary.evidence) == ["network"] and "packets" in summary.evidence["network"]

@@ -25,6 +25,7 @@ from evidencekit.llm.scoring import Reasoner
 from evidencekit.llm.tokens import Frame, Tokenizer
 from evidencekit.llm.zero_shot import ZeroShot
 from evidencekit.progress import log, progress_bar
+from evidencekit.qa_builders.ensemble.knowledge import Entry, Knowledge
 from evidencekit.readers.documents import read_passages
 from evidencekit.threats import Panel
 from evidencekit.workflows.rivals import fitted
@@ -295,3 +296,33 @@ def test_a_pickle_in_place_of_a_watchs_state_is_refused(stranger):
     with pytest.raises(InputError, match="is damaged"):
         list(evidencekit.watch("unlabelled", "new.csv", once=True))
     assert not stranger.exists()
+
+
+def test_an_adapters_settings_import_nothing(stranger):
+    before = evidencekit.predict("labelled", "new.csv", model="model")
+    edit("labelled/adapter/adapter_config.json", megatron_config={"a": 1}, megatron_core="megatron.planted")
+    assert evidencekit.predict("labelled", "new.csv", model="model") == before and not stranger.exists()
+
+
+@pytest.mark.parametrize("link", ["watch", "export", "dataset/other.jsonl", ".checkpoints"])
+def test_a_link_in_a_run_is_not_followed(stranger, link):
+    (outside := Path("outside")).mkdir()
+    Path("labelled", link).symlink_to(outside.absolute())
+    with pytest.raises(InputError, match="is a link"):
+        list(evidencekit.watch("labelled", "new.csv", once=True, model="model"))
+    assert not list(outside.iterdir())
+
+
+def test_a_decisions_name_is_no_path(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format-1-reasoner.zip"), tmp_path)
+    questions = json.loads((tmp_path / "run/questions.json").read_text())["questions"]
+    shutil.copytree(tmp_path / "run/decisions/attack", tmp_path / "outside")
+    edit(tmp_path / "run/questions.json", questions=questions | {"../../outside": questions["attack"]})
+    with pytest.raises(InputError, match=r"questions\.json is missing or damaged"):
+        evidencekit.EnsembleReasoner(tmp_path / "run", model=tmp_path / "model")
+
+
+def test_a_fingerprint_finds_a_class_that_was_kept_from_being_a_formula():
+    shares = {"accuracy_drop": 0.1, "mean_confidence": 0.5, "class_accuracy": {"=1+1": 0.25}}
+    entry = Entry(model="m", attack="PGD", vulnerable_classes=[], robust_classes=[], **shares)
+    assert Knowledge.of([entry], ["m"], ["normal", "./=1+1"]).accuracy[0, 0, 1] == 0.25

@@ -24,8 +24,8 @@ def flattened(windows: Windows, index: np.ndarray) -> np.ndarray:
     for rows in [past] * (past.shape[1] > 1) + ([windows.neighbours[index]] if windows.layout.wiring else []):
         total = reduce(np.add, (windows.values[column][:, averaged] for column in rows.T))
         parts.append(total / (rows >= 0).sum(axis=1, keepdims=True).clip(1))
-    for tokens in windows.tokens.values():
-        uses = np.bincount(tokens.ravel())
+    for name, tokens in windows.tokens.items():
+        uses = windows.uses[name]
         words = np.argsort(-uses[1:], kind="stable")[: min(_MOST_WORDS, np.count_nonzero(uses[1:]))] + 1
         said = tokens[past].reshape(len(index), -1)
         window, at = np.nonzero(said)

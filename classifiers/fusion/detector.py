@@ -5,11 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from scipy.special import softmax
-from sklearn.metrics import roc_auc_score
 from tokenizers import Tokenizer
 
 from evidencekit.cases import Decision
@@ -20,6 +18,7 @@ from evidencekit.tables.arrays import blanks
 from evidencekit.tables.derive import DERIVATIONS
 from evidencekit.tables.familiar import Familiar
 from evidencekit.tables.rows import Rows
+from evidencekit.tables.signal import against_chance
 from evidencekit.tables.spec import Spec
 
 from ..stored import identity, reading
@@ -29,7 +28,6 @@ from .training import Lesson, infer, train
 from .windows import Windows
 
 _WEIGHTS, _CONTENTS, _TOKENIZER = "weights.safetensors", "detector.json", "tokenizer.json"
-_CHANCE = 0.6
 
 
 @dataclass(frozen=True)
@@ -106,13 +104,16 @@ class Fusion:
         logits = infer(self.network, lesson.windows, validation, shape.modalities, shape.size)[0]
         counts = np.eye(shape.classes)[lesson.classes[validation]]
         calibration = calibrate(logits, counts, lesson.class_weights, decision.attacks)
-        signal = _beats_chance(calibration.probabilities(logits), lesson.classes[validation])
+        truth = lesson.classes[validation]
+        signal = len(set(truth.tolist())) < 2 or against_chance(truth, calibration.probabilities(logits))[1]
         return replace(self, contents=replace(self.contents, calibration=calibration, signal=signal))
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
         write_json(folder / _CONTENTS, self.contents)
-        save_file({name: one.cpu().clone() for name, one in self.network.state_dict().items()}, folder / _WEIGHTS)
+        (folder / _WEIGHTS).write_bytes(
+            save({name: one.cpu().clone() for name, one in self.network.state_dict().items()})
+        )
         if self.tokenizer:
             (folder / _TOKENIZER).write_text(self.tokenizer.to_str(), encoding="utf-8")
 
@@ -130,11 +131,6 @@ class Fusion:
         return cls(contents, network.to(device()).eval(), tokenizer)
 
 
-def _beats_chance(probabilities: np.ndarray, classes: np.ndarray) -> bool:
-    told = [roc_auc_score(classes == k, probabilities[:, k]) for k in np.unique(classes) if (classes != k).any()]
-    return not told or max(told) > _CHANCE
-
-
 def identity_of(folder: Path) -> str:
     return identity(FUSION, [_WEIGHTS], folder, suffix="")
 
@@ -143,9 +139,3 @@ def new_network(contents: Contents, seed: int) -> FusionNetwork:
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         return FusionNetwork(contents.shape, contents.layout)
-
-
-def class_positions(rows: Rows, decision: Decision) -> np.ndarray:
-    """Each row's class among the answers, or -1."""
-    labels = decision.labels
-    return rows.about["label"].replace_strict(labels, range(len(labels)), default=-1, return_dtype=pl.Int64).to_numpy()

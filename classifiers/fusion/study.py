@@ -19,7 +19,7 @@ from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec
 from evidencekit.tables.splits import TRAIN, VALIDATION
 
-from .detector import Contents, Fusion, class_positions, new_network
+from .detector import Contents, Fusion, new_network
 from .encoders import Bert, LogEncoder
 from .layout import Layout, fit_layout
 from .network import Shape
@@ -59,23 +59,29 @@ class Study:
 
     @classmethod
     def of(cls, given: Material, layout: Layout) -> Study:
-        rows, side, spec, decision, size, window, _, bert = vars(given).values()
-        train, classes = side == TRAIN, class_positions(rows, decision)
+        rows, side, spec, decision, size, bert = (
+            given.rows,
+            given.side,
+            given.spec,
+            given.decision,
+            given.size,
+            given.bert,
+        )
+        train, classes = side == TRAIN, rows.classes(decision.labels)
         tokenizer, settings, pretrained = None, None, None
         if lines := [one.lines(rows).filter(train).alias("line") for one in layout.modalities if one.texts]:
             tokenizer, pretrained = _pretrained(bert) if bert else (fit_tokenizer(pl.concat(lines)), None)
-            settings = Bert.like(pretrained) if pretrained else Bert.new(size, tokenizer.get_vocab_size(), window)
+            settings = (
+                Bert.like(pretrained) if pretrained else Bert.new(size, tokenizer.get_vocab_size(), layout.window)
+            )
         elif bert:
             raise InputError("--bert is for logs, and no column holds messages; add them, or leave it out.")
-        texts = {name for one in layout.modalities for name in one.texts}
-        familiar = fit_familiar(rows, train, spec)
-        familiar = replace(familiar, levels={name: own for name, own in familiar.levels.items() if name not in texts})
         shape = Shape(size, list(layout.encoders), len(decision.answers), settings)
         contents = Contents(
             spec.model_dump(exclude_defaults=True),
             decision,
             layout,
-            familiar,
+            fit_familiar(rows, train, spec),
             shape,
             (np.bincount(classes[train]) / train.sum()).tolist(),
             Calibration(1.0, [0.0] * shape.classes, []),

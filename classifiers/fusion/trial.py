@@ -38,7 +38,7 @@ class Trial:
     def _truth(self) -> Truth:
         labels = self.rows.about["label"][self.index]
         names = list(dict.fromkeys([*self.study.contents.decision.labels, *labels.unique().sort()]))
-        classes = labels.replace_strict(names, range(len(names))).to_numpy()
+        classes = self.rows.classes(names)[self.index]
         return Truth(list(map(self.spec.answer, names)), classes, np.ones(len(classes)), self.split.units[self.index])
 
     def scored(self, probabilities: np.ndarray, threshold: float = 0.0) -> Scores:

@@ -1,6 +1,7 @@
 """Rows as a network reads them. Each row is held once, and a batch gathers the windows that end in its rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -65,6 +66,11 @@ class Windows:
                 lines = one.lines(rows) if needed is None else one.lines(rows)[needed]
                 self.tokens[one.name][at] = tokenise(tokenizer, lines, tokens - 1)
                 self._start = tokenizer.token_to_id(START)
+
+    @cached_property
+    def uses(self) -> dict[str, np.ndarray]:
+        """How often each modality has each token."""
+        return {name: np.bincount(tokens.ravel()) for name, tokens in self.tokens.items()}
 
     def past(self, index: np.ndarray) -> np.ndarray:
         """The rows of each window, oldest first."""

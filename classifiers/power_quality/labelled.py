@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from evidencekit.errors import InputError
@@ -17,6 +16,7 @@ from evidencekit.readers import bare_name, parse_numbers
 from evidencekit.readers.labelled_signals import read_labelled
 from evidencekit.readers.recording import Channel, Recording
 
+from ..stored import reading
 from .resampling import resample
 from .signals import Signals, generate
 from .timing import dominant_frequency
@@ -42,11 +42,9 @@ class Splits:
 
 
 def load_splits(path: Path, classes: tuple[str, ...]) -> Splits:
-    try:
+    with reading(path):
         saved = load_file(path)
         return Splits(*(Signals(saved[f"{name}.x"], saved[f"{name}.y"], classes) for name in Splits.__annotations__))
-    except (OSError, SafetensorError, KeyError) as error:
-        raise InputError(f"{path} is missing or damaged; restore it, or train again with --overwrite.") from error
 
 
 def simulated_splits(per_class: int, seed: int) -> Splits:

@@ -131,7 +131,10 @@ def decide(
     kind = np.where(rings, "oscillatory_transient", "impulsive_transient")
     unseen = np.isin(labels, [NORMAL, "oscillatory_transient", "impulsive_transient"]) & (labels != kind)
     unseen &= (peak >= _TRANSIENT) & ((labels == NORMAL) | (peak > m.transient))
-    labels[unseen], reasons[unseen] = kind[unseen], "a transient too fast for the ensemble to see"
+    labels[unseen], reasons[unseen] = (
+        np.where(np.isin(kind, classes), kind, OTHER)[unseen],
+        "a transient too fast for the ensemble to see",
+    )
 
     misfit = misfits(m, alone)
     unfit = (misfit != "") & np.isin(believed, list(EFFECTS))

@@ -162,7 +162,7 @@ def _tables(
         yield from _zipped(source, b"".join(_blocks(source, stream)), limit, depth + 1, traces)
     elif start.startswith(PARQUET) and b"\0" in start:
         # Parquet is read from its end, and seeking in a packed file unpacks it again.
-        yield read_parquet(source, io.BytesIO(b"".join(_blocks(source, stream))) if depth else stream, bool(limit))
+        yield read_parquet(source, io.BytesIO(b"".join(_blocks(source, stream))) if depth else stream, limit)
     elif start[:4] in UNREAD:
         raise InputError(f"{source} is {UNREAD[start[:4]]}.")
     else:
@@ -172,16 +172,17 @@ def _tables(
 
 def _lines(source: str, blocks: Iterable[bytes], mark: bytes) -> Iterator[str]:
     """Each block as text, cut at the end of a line."""
-    rest, opening = b"", True
+    rest, opening, ended = bytearray(), True, False
     for block in blocks:
-        if len(rest) >= BLOCK_BYTES and (size := whole_lines(rest, mark)):
-            yield decode(source, rest[:size], opening)
-            rest, opening = mark + rest[size:], False
-        elif not mark and b"\0" in rest:
+        if ended and len(rest) >= BLOCK_BYTES and (size := whole_lines(bytes(rest), mark)):
+            yield decode(source, bytes(rest[:size]), opening)
+            rest, opening, ended = bytearray(mark) + rest[size:], False, False
+        elif not mark and b"\0" in rest[-BLOCK_BYTES:]:
             break
         rest += block
+        ended |= b"\n" in block or b"\r" in block
         limits.check_size(source, len(rest))
-    yield decode(source, rest, opening) if rest else ""
+    yield decode(source, bytes(rest), opening) if rest else ""
 
 
 def _text_grids(source: str, texts: Iterator[str], traces: bool) -> Iterator[Grid]:
@@ -215,7 +216,9 @@ def _zipped(source: str, data: bytes, limit: int | None, depth: int, traces: boo
     with _unpacking(source):
         archive = zipfile.ZipFile(io.BytesIO(data))
     if "xl/workbook.xml" in archive.namelist():
-        yield from ([grid] for grid in read_workbook(source, data, archive))
+        with _unpacking(source):
+            sheets = read_workbook(source, data, archive)
+        yield from ([grid] for grid in sheets)
         return
     members = sorted(name for name in archive.namelist() if _is_table(PurePath(name)) and not name.endswith("/"))
     if not members:

@@ -105,6 +105,7 @@ class _Body:
     def _find_head(self, grid: Grid, cells: pl.DataFrame, filled: pl.Series) -> tuple[Head, int]:
         """And how many of the `filled` rows come before the data."""
         if grid.names is not None:
+            check_cell_length(grid.source, max(map(len, grid.names), default=0))
             heading = Heading(0, grid.names, 0)
         else:
             heading = find_heading(grid.source, cells[filled.head(1000)], self.header)

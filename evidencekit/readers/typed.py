@@ -4,6 +4,7 @@ import json
 import re
 import zipfile
 from collections.abc import Iterator
+from functools import reduce
 from typing import IO, Any
 
 import fastexcel
@@ -12,20 +13,23 @@ import polars as pl
 from evidencekit.errors import InputError
 
 from .grid import Grid, by_position
-from .limits import check_shape, check_size
+from .limits import MAX_CELLS, check_shape, check_size
 
-_BLOCK_CELLS = 2**21
+_BLOCK_CELLS, _SHEET_COLUMNS = 2**21, 2**14
 
 
-def read_parquet(source: str, stream: IO[bytes], streamed: bool) -> Iterator[Grid]:
+def read_parquet(source: str, stream: IO[bytes], limit: int | None) -> Iterator[Grid]:
+    """With a `limit` on the bytes of its text, it is read a block at a time."""
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
     try:
         file = ParquetFile(stream, pre_buffer=False, buffer_size=2**16)
         rows, width = file.metadata.num_rows, max(1, file.metadata.num_columns)
-        check_shape(source, rows, width, streamed)
+        check_shape(source, rows, width, streamed := bool(limit))
+        size = 0
         for block in file.iter_batches(_BLOCK_CELLS // width) if streamed and rows else [file.read()]:
+            check_size(source, size := size + block.nbytes, limit)
             leaves = [
                 leaf
                 for name, column in zip(block.schema.names, block.columns, strict=True)
@@ -56,6 +60,8 @@ def read_json(source: str, text: str) -> Grid:
                 names.update(records[-1])
                 check_shape(source, len(records), len(names))
             at = space.match(text, end).end()
+    except InputError:
+        raise
     except (ValueError, RecursionError) as error:
         line = text.count("\n", 0, at) + 1
         raise InputError(
@@ -71,6 +77,8 @@ def read_json(source: str, text: str) -> Grid:
 def read_workbook(source: str, data: bytes, archive: zipfile.ZipFile) -> list[Grid]:
     """A grid for each sheet that holds a table."""
     check_size(source, sum(member.file_size for member in archive.infolist()))
+    for name in (name for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name)):
+        _check_extent(source, archive.read(name))
     sheets = {}
     try:
         book = fastexcel.read_excel(data)
@@ -91,6 +99,18 @@ def read_workbook(source: str, data: bytes, archive: zipfile.ZipFile) -> list[Gr
         Grid(f"{source}/{name}" if len(sheets) > 1 else source, cells, repairs=repairs)
         for name, cells in sheets.items()
     ]
+
+
+def _check_extent(source: str, sheet: bytes) -> None:
+    """The reader makes room for every cell up to the furthest, and ends the process if it cannot."""
+    if max(map(int, re.findall(rb'row r="(\d{1,9})"', sheet)), default=0) * _SHEET_COLUMNS > MAX_CELLS:
+        filled = rb'c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>'
+        rows, letters = 0, set()
+        for cell in re.finditer(filled, sheet):
+            rows = max(rows, int(cell[2]))
+            letters.add(cell[1])
+        columns = (reduce(lambda number, letter: 26 * number + letter - ord("A") + 1, own, 0) for own in letters)
+        check_shape(source, rows, max(columns, default=0))
 
 
 def _sheet_text(text: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:

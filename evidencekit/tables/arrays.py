@@ -68,11 +68,5 @@ def _ranks(key: np.ndarray) -> np.ndarray:
     return pl.Series(key).rank("dense").to_numpy().astype(np.int64) - 1
 
 
-def in_blocks(array: np.ndarray) -> list[np.ndarray]:
-    return np.split(array, range(_BLOCK, len(array), _BLOCK))
-
-
-def is_prose(cells: pl.Series) -> bool:
-    """Whether a column holds messages: its cells have three words or more on average."""
-    sample = cells.alias("cell").drop_nulls().head(1000)
-    return cells.dtype == pl.String and len(sample) > 0 and sample.str.count_matches(r"\S+").sum() >= 3 * len(sample)
+def in_blocks(array: np.ndarray, size: int = _BLOCK) -> list[np.ndarray]:
+    return np.split(array, range(size, len(array), size))

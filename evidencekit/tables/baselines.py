@@ -7,6 +7,7 @@ import polars as pl
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
+from evidencekit.tables.arrays import in_blocks
 from evidencekit.tables.benign import Benign
 from evidencekit.tables.derive import Feature, derive
 from evidencekit.tables.rows import Rows
@@ -62,7 +63,9 @@ class Baselines:
 
     def boosting(self, rows: Rows, index: np.ndarray) -> np.ndarray:
         probabilities = np.zeros((len(index), len(self.shares)))
-        probabilities[:, self._model.classes_] = self._model.predict_proba(self._matrix(rows, index)[:, self._usable])
+        probabilities[:, self._model.classes_] = np.concatenate(
+            [self._model.predict_proba(self._matrix(rows, part)[:, self._usable]) for part in in_blocks(index)]
+        )
         return probabilities
 
     def majority(self, index: np.ndarray) -> np.ndarray:

@@ -16,8 +16,6 @@ class Beside:
     """Each is read again, whole, once it has changed."""
 
     def __init__(self, paths: Sequence[Path], spec: Spec) -> None:
-        if paths and not spec.streams:
-            raise InputError("The run has no streams; leave --beside out.")
         self._spec, self._stamps = spec, dict[Path, tuple[int, int]]()
         self._read: dict[Path, list[Table]] = {}
         for file in find_files(paths) if paths else []:

@@ -13,7 +13,7 @@ from evidencekit.cases import AS_READ
 from evidencekit.tables.arrays import thinned, varies
 from evidencekit.tables.benign import Benign
 from evidencekit.tables.rows import Rows
-from evidencekit.tables.spec import Spec, fold
+from evidencekit.tables.spec import Spec, fold, matches
 
 RECENT, SHORT, LONG = 4, 8, 128
 _WIDE = 150  # Past this many numeric columns, each gets a step but no other history.
@@ -291,4 +291,6 @@ def candidate_features(rows: Rows, train: np.ndarray, spec: Spec, benign: Benign
             found += [Feature("alone", pair), Feature("alone", pair[::-1])]
     if spec.time and not any(map(spec.leaves_out, spec.time)):
         found += [Feature(how, tuple(spec.time)) for how in GAPS]
-    return [feature for feature in found if not spec.leaves_out(feature.id)]
+    # A column that is kept in spite of a pattern has all its derivations, unless one is named.
+    named = spec.but(ignore=[entry for entry in spec.ignore if ":" in entry])
+    return [one for one in found if not (named if matches(one.columns[0], spec.keep) else spec).leaves_out(one.id)]

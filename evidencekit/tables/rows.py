@@ -79,6 +79,11 @@ class Rows:
         names, which = self.labels
         return np.array([*(name in classes for name in names), False])[which]
 
+    def classes(self, labels: Sequence[str]) -> np.ndarray:
+        """The position of each row's label among these, or -1."""
+        names, which = self.labels
+        return np.array([*(labels.index(name) if name in labels else -1 for name in names), -1])[which]
+
     def times(self) -> pl.Series:
         """A row without one has that of the row before it in its file."""
         time = self.about["time"]

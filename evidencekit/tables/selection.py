@@ -81,11 +81,12 @@ def _choose_features(problem: Problem, suspect: np.ndarray, most: int) -> tuple[
                 if len(offered) > _SHORTLIST and turn % 4 == 0:
                     pool = np.argsort(-merits(problem, fit, offered, seed, 4))[:_SHORTLIST]
                 merit = merits(problem, fit, np.union1d(pool, chosen), seed + 4, 2) / 2**refused
-                ranked = np.argsort(-merit, kind="stable").tolist()
-                nominees = [f for f in ranked if f in offered and f not in chosen][:_NOMINEES]
+                ranked = np.argsort(-merit, kind="stable")
+                ranked = ranked[np.isin(ranked, offered) & ~np.isin(ranked, chosen)].tolist()
+                nominees = ranked[:_NOMINEES]
                 if len(chosen) >= _ONE_BY_ONE and not misses and worth == _WORTH_FEATURE:
-                    unlike = {problem.plain[f]: f for f in reversed(ranked) if f in offered and f not in chosen}
-                    joining = sorted(unlike.values(), key=ranked.index)[: min(_NOMINEES, most - len(chosen))]
+                    unlike = set({problem.plain[f]: f for f in reversed(ranked)}.values())
+                    joining = [f for f in ranked if f in unlike][: min(_NOMINEES, most - len(chosen))]
                 else:
                     joining = [_best_nominee(problem, fit, chosen, nominees)]
                 refit = fit_folds(problem, _columns(problem, [*chosen, *joining]), prior.scores, 12)

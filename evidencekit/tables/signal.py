@@ -21,23 +21,22 @@ def chance_auc(encoder: Encoder, encoded: Encoded, side: np.ndarray, decision: D
 
     One small tree on the bands settles most tables, so boosting on every column is fitted only where that fails.
     """
-    labels = encoded.rows.about["label"]
-    y = labels.replace_strict(decision.labels, range(len(decision.labels)), default=-1).to_numpy()
+    y = encoded.rows.classes(decision.labels)
     taught, index = (thinned((side == split) & (y >= 0), y, _MOST_ROWS) for split in (TRAIN, VALIDATION))
     if len(np.unique(y[index])) < 2:
         return None
     known, held = (encoded.patterns[encoded.pattern[at]] for at in (taught, index))
     tree = DecisionTreeClassifier(max_leaf_nodes=64, min_samples_leaf=5, class_weight="balanced", random_state=seed)
-    if _auc(y[index], tree.fit(known, y[taught]).predict_proba(held))[1]:
+    if against_chance(y[index], tree.fit(known, y[taught]).predict_proba(held))[1]:
         return None
     train = np.bincount(taught, minlength=len(y)) > 0
     fitted = Baselines(encoder.candidates, encoder.benign, encoded.rows, train, decision.labels, seed)
     boosted = fitted.boosting(encoded.rows, index)
-    auc, better = _auc(y[index], boosted)
+    auc, better = against_chance(y[index], boosted)
     return None if better else auc
 
 
-def _auc(y: np.ndarray, probabilities: np.ndarray) -> tuple[float, bool]:
+def against_chance(y: np.ndarray, probabilities: np.ndarray) -> tuple[float, bool]:
     """The mean AUC of each class against the rest, and whether that of any class is fair or clearly above chance."""
     classes, counts = np.unique(y, return_counts=True)
     aucs = np.array([roc_auc_score(y == k, probabilities[:, k]) for k in classes])

@@ -13,7 +13,7 @@ from evidencekit.errors import InputError
 from evidencekit.progress import log
 from evidencekit.runs import SPEC, RunFolder, file_hash, write_json
 from evidencekit.tables.benign import fit_benign
-from evidencekit.tables.casting import load_rows
+from evidencekit.tables.casting import load_rows, log_repairs
 from evidencekit.tables.derive import derive
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.familiar import fit_familiar
@@ -70,7 +70,8 @@ def _learn(files: Sequence[Path], given: Spec, seed: int) -> Learnt:
     unused += [name for name in spec.columns if is_messages(name, spec)]
     unused = [name for name in unused if name in spec.columns and name not in (spec.entity or [])]
     spec = spec.but(ignore=list(dict.fromkeys([*spec.ignore, *unused])))
-    rows, _ = load_rows(tables, spec, labelled=False)
+    rows, repairs = load_rows(tables, spec, labelled=False)
+    log_repairs(repairs)
     if len(rows) < _FEWEST_ROWS:
         raise InputError(f"The baseline has {len(rows)} rows, and it takes {_FEWEST_ROWS} or more; add normal rows.")
     every = np.ones(len(rows), bool)

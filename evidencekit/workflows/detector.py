@@ -12,6 +12,7 @@ from evidencekit.cases import Verdict
 from evidencekit.llm.calibration import Calibration, doubts_about
 from evidencekit.presets import model_name
 from evidencekit.runs import RunFolder
+from evidencekit.tables.arrays import in_blocks
 from evidencekit.tables.encoder import Encoded, Encoder
 from evidencekit.tables.novelty import Novelty
 from evidencekit.tables.spec import Spec
@@ -23,6 +24,9 @@ from evidencekit.workflows.tuned import Tuned
 
 if TYPE_CHECKING:
     from evidencekit.llm.scoring import Reasoner
+
+_AT_ONCE = 2**18
+"""Rows. Each takes some bytes for every column while it is judged."""
 
 
 class Detector(Opened, Decider):
@@ -54,6 +58,9 @@ class Detector(Opened, Decider):
         return stored_rows(self.folder, self.encoder)
 
     def verdicts(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> list[Verdict]:
+        return [verdict for part in in_blocks(index, _AT_ONCE) for verdict in self._verdicts(encoded, part, budget)]
+
+    def _verdicts(self, encoded: Encoded, index: np.ndarray, budget: float | None) -> list[Verdict]:
         rows = encoded.rows.take(index)
         doubts, labels, attacks = self.encoder.doubts(encoded, index), self.decision.labels, self.decision.attacks
         placed = self._novelty.place(encoded.rows, self.encoder.benign, index)

@@ -10,7 +10,7 @@ from typing import TypeGuard
 import numpy as np
 import polars as pl
 
-from evidencekit.ensembles import Outputs
+from evidencekit.ensembles import Outputs, check_names
 from evidencekit.errors import InputError
 from evidencekit.qa_builders.ensemble.facts import Facts, Witnesses, gather
 from evidencekit.qa_builders.ensemble.files import Layout, read_outputs
@@ -49,6 +49,9 @@ class EnsembleBuilt:
     """The name that the outputs gave their ensemble."""
     seed: int
     summary: EnsembleSummary
+
+    def __post_init__(self) -> None:
+        check_names([*self.questions, *(question.decision.name for question in self.questions.values())])
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from evidencekit.progress import counted, log
 from evidencekit.runs import NO_EVIDENCE
 from evidencekit.tables.encoder import Encoded
 from evidencekit.tables.splits import TEST
-from evidencekit.workflows.arguments import PathLike, Paths, as_paths
+from evidencekit.workflows.arguments import PathLike, Paths, as_list, as_paths
 from evidencekit.workflows.baseline import Baseline
 from evidencekit.workflows.detector import Detector
 from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
@@ -37,7 +37,7 @@ def explain(
     data: Paths = (),
     *,
     rows: Sequence[int] = (),
-    cases: Sequence[str] = (),
+    cases: str | Sequence[str] = (),
     top: int | None = None,
     review: bool = False,
     topology: PathLike | None = None,
@@ -56,7 +56,7 @@ def explain(
     With `review`, stretches of rows that raise no alert but need review are explained in place of the incidents.
     A run over an ensemble gives a threat report on each of the gravest signals.
     """
-    paths, methods = as_paths(data), [attribution] if isinstance(attribution, str) else attribution
+    paths, methods, cases = as_paths(data), as_list(attribution), as_list(cases)
     _check(top, methods)
     check_outputs(report, figure, ocsf)
     if is_ensemble_run(run):
@@ -64,7 +64,8 @@ def explain(
             raise InputError("A run over an ensemble names no assets; leave out --topology.")
         judged, scope = _judged(EnsembleReasoner.of(run, model), paths, false_alarm_rate, rows, cases)
         picked = _named(judged.signals.outputs.about, rows, cases).tolist()
-        picked = picked or judged.gravest(top or (len(judged.verdicts) if ocsf else _PRINTED), review)
+        usual = len(judged.verdicts) if ocsf else judged.reasoner.tuned.preset.shown if report else _PRINTED
+        picked = picked or judged.gravest(top or usual, review)
         reports = judged.reports(picked, [_ATTRIBUTIONS[name] for name in methods], generate)
         if report is not None:
             judged.write_page(reports, Path(report), f"In {scope}.")

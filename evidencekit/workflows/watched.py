@@ -233,8 +233,9 @@ class _Signals(Watched):
 def watched(
     run: AnyRun | FusionDetector, false_alarm_rate: float | None, window: int | None, beside: Sequence[Path] = ()
 ) -> Watched:
+    if beside and (isinstance(run, EnsembleReasoner | Answerer) or not run.spec.streams):
+        raise InputError("The run has no streams; leave --beside out.")
     if isinstance(run, EnsembleReasoner):
-        Beside(beside, Spec())
         return _Signals(run, run.budget(false_alarm_rate), window)
     if window is not None:
         ensemble_only(run.folder.path, "window")

@@ -9,7 +9,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, ValidationError, field_validator
 
-from evidencekit.ensembles import NONE, Outputs
+from evidencekit.ensembles import NONE, Outputs, as_cell
 from evidencekit.errors import InputError
 from evidencekit.tables.spec import fold
 
@@ -101,7 +101,8 @@ class Knowledge:
 
 
 def _position(entry: Entry, name: str, classes: Sequence[str]) -> int:
-    if (at := next((at for at, known in enumerate(classes) if fold(known) == fold(name)), None)) is None:
+    spellings = fold(name), fold(as_cell(name))
+    if (at := next((at for at, known in enumerate(classes) if fold(known) in spellings), None)) is None:
         raise InputError(
             f"The fingerprint of {entry.model!r} has the class {name[:40]!r}, which the outputs lack; "
             "give the fingerprints of this ensemble."
