@@ -70,3 +70,9 @@ def _ranks(key: np.ndarray) -> np.ndarray:
 
 def in_blocks(array: np.ndarray, size: int = _BLOCK) -> list[np.ndarray]:
     return np.split(array, range(size, len(array), size))
+
+
+def is_prose(cells: pl.Series) -> bool:
+    """Whether a column holds messages: its cells have three words or more on average."""
+    sample = cells.alias("cell").drop_nulls().head(1000)
+    return cells.dtype == pl.String and len(sample) > 0 and sample.str.count_matches(r"\S+").sum() >= 3 * len(sample)
