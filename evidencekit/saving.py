@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 from filelock import FileLock
@@ -43,12 +43,22 @@ def needing_space(what: Path | str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        said = " ".join(map(str, (error, error.__cause__, error.__context__)))
+        said = " ".join(map(str, (error, error.__cause__, error.__context__, _try_temporary())))
         if not (cause := next((words for words in _NO_SPACE if words in said), None)):
             raise
         raise InputError(
             f"{what} cannot be written ({cause}); free some space, also for temporary files, and repeat the command."
         ) from error
+
+
+def _try_temporary() -> OSError | None:
+    """TensorFlow passes over a temporary file that it cannot write, and fails later with a TypeError."""
+    try:
+        with TemporaryFile() as trial:
+            trial.write(bytes(2**20))
+    except OSError as error:
+        return error
+    return None
 
 
 def flush(path: Path) -> None:

@@ -247,11 +247,13 @@ def test_each_librarys_word_for_a_full_disk_is_understood(library, detector, tmp
     assert not list(tmp_path.iterdir())
 
 
-def test_no_space_left_is_a_full_disk_and_a_bug_is_not(tmp_path):
+def test_no_space_left_is_a_full_disk_and_so_is_any_error_while_temporary_files_have_none(tmp_path):
     with pytest.raises(InputError, match="No space left on device"), replacing(tmp_path / "file"):
         raise pl.exceptions.ComputeError("underlying IO error: No space left on device (os error 28)")
-    with pytest.raises(KeyError), replacing(tmp_path / "file"):
-        raise KeyError
+    with pytest.raises(TypeError), replacing(tmp_path / "file"):
+        raise TypeError
+    with full_disk(5000), pytest.raises(InputError, match="temporary files"), replacing(tmp_path / "file"):
+        raise TypeError
 
 
 def test_a_killed_run_goes_on_in_another_process_to_the_same_files(job, log_file, small, tmp_path, monkeypatch):
