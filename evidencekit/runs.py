@@ -5,7 +5,9 @@ import json
 import os
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from evidencekit.journal import Journal
 
 FORMAT = 1
 MANIFEST, REPORT, SPEC = "manifest.json", "report.html", "spec.toml"
-PAIRS, EXPORT, EXPORTED = "pairs", "export", "export.json"
+PAIRS, EXPORT, EXPORTED, WATCH = "pairs", "export", "export.json", "watch"
 AUDIT, DETECTORS, PMU, PMU_MODELS, FOR_REASONER = "audit", "dense-detectors", "pmu", "pmu-models", "for-reasoner"
 FUSION, FUSION_MODEL = "fusion", "fusion-model"
 NO_EVIDENCE = "{} answers plain questions and has no evidence; use `predict` or `evaluate`."
@@ -123,10 +125,18 @@ class RunFolder:
         except (OSError, ValueError) as error:
             raise InputError(f"{self.path / name} is missing or damaged; restore it, or start a new run.") from error
 
+    @cached_property
+    def _link(self) -> Path | None:
+        """The first link among the run's own files. A stranger's would have files read or written elsewhere."""
+        own = [self.path / name for name in sorted({MANIFEST, EXPORT, WATCH, *_FILES})]
+        return next(filter(Path.is_symlink, chain(own, *(top.rglob("*") for top in own if not top.is_symlink()))), None)
+
     def _manifest(self) -> dict[str, Any]:
         self._journal.catch_up()
         if not (self.path / MANIFEST).exists():
             return {"format": FORMAT, "settings": {}, "stages": {}}
+        if self._link:
+            raise InputError(f"{self._link} is a link, which a run may not hold; remove it, or put the file there.")
         manifest = self.read(MANIFEST, dict[str, Any])
         if not isinstance(manifest.get("format"), int) or "stages" not in manifest:
             raise InputError(f"{self.path / MANIFEST} is not the manifest of a run; name another folder.")

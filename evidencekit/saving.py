@@ -23,14 +23,19 @@ def is_writable(path: Path) -> bool:
     return os.access(next(folder for folder in path.absolute().parents if folder.exists()), os.W_OK)
 
 
-def check_page(path: Path) -> None:
+def check_writable(path: Path) -> None:
     if not is_writable(path):
-        raise InputError(f"{path} cannot be written; give --report a file in another folder.")
+        raise InputError(f"{path} cannot be written; give a file in another folder.")
+
+
+def check_page(path: Path) -> None:
+    check_writable(path)
     if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):
         raise InputError(f"{path} exists and is not a page; give --report a file name that ends in .html.")
 
 
 def check_picture(path: Path) -> None:
+    check_writable(path)
     if path.suffix.lower() not in (".png", ".svg") or path.is_dir():
         raise InputError(f"{path} is not the name of a picture; give one that ends in .png or .svg.")
 

@@ -39,6 +39,7 @@ def generate_reasoning(reasoner: Reasoner, case: Case, verdict: Verdict) -> Reas
         attention_mask=torch.ones_like(ids),
         max_new_tokens=room,
         do_sample=False,
+        repetition_penalty=1.0,
         pad_token_id=tokenizer.base.eos_token_id,
         stop_strings="\n",
         tokenizer=tokenizer.base,

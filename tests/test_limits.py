@@ -1,11 +1,13 @@
 """Small files that would take far more than their size to read are refused, with the limit that they pass."""
 
 import json
+import os
 
 import polars as pl
 import pytest
 import xlsxwriter
 
+import evidencekit
 from evidencekit.errors import InputError
 from evidencekit.readers import limits, read_tables
 
@@ -33,3 +35,9 @@ def test_json_with_too_many_names_or_too_long_a_one(tmp_path, names, cause):
     (tmp_path / "a.jsonl").write_text(json.dumps(dict.fromkeys(names, 1)))
     with pytest.raises(InputError, match=cause):
         read_tables(tmp_path / "a.jsonl")
+
+
+def test_a_run_is_not_built_from_a_pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="is a pipe"):
+        evidencekit.build(tmp_path / "pipe", tmp_path / "run", label="label")

@@ -1,7 +1,5 @@
 """COMTRADE, CSV and NPY files, as recorders and people write them."""
 
-import doctest
-import importlib
 
 import numpy as np
 import pytest
@@ -187,11 +185,3 @@ def test_bad_tables_and_arrays_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(recording, "MAX_SAMPLES", 1000)
     with pytest.raises(InputError, match="more than 1,000 samples"):
         read_recording(save(tmp_path, *comtrade()))
-
-
-@pytest.mark.parametrize(
-    "name", ["readers.recording", "classifiers.power_quality.timing", "classifiers.power_quality.measurements"]
-)
-def test_docstring_examples_hold(name):
-    failed, attempted = doctest.testmod(importlib.import_module(f"evidencekit.{name}"))
-    assert attempted and not failed

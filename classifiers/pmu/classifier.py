@@ -5,7 +5,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 from scipy.special import softmax
 from sklearn.neighbors import NearestNeighbors
 
@@ -67,7 +67,7 @@ class EventClassifier:
 
     def save(self, folder: Path) -> None:
         stored.save_models(self.members | {_DENOISER: self.denoiser}, folder)
-        save_file({"known": self.known}, folder / _KNOWN)
+        (folder / _KNOWN).write_bytes(save({"known": self.known}))
 
     @classmethod
     def load(cls, folder: Path, classes: tuple[str, ...]) -> EventClassifier:

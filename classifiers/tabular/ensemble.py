@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 import polars as pl
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 from scipy.special import softmax
 
 from evidencekit.ensembles import ALL, NONE, Outputs, check_names
@@ -58,7 +58,7 @@ class TableEnsemble:
     def save(self, folder: Path) -> None:
         stored.save_models(self.members, folder)
         write_json(folder / "contents.json", self.contents)
-        save_file({"centre": self.centre, "whitening": self.whitening.copy()}, folder / "spread.safetensors")
+        (folder / "spread.safetensors").write_bytes(save({"centre": self.centre, "whitening": self.whitening.copy()}))
 
     @classmethod
     def load(cls, folder: Path) -> TableEnsemble:

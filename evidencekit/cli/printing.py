@@ -201,5 +201,7 @@ def audit(found: Audit) -> None:
 
 
 def next_build(run: Path, *options: object) -> None:
-    words = ["evidencekit", "build", "--ensemble", run / "for-reasoner/outputs.csv", *options, "--out", "REASONER"]
+    from evidencekit.runs import FOR_REASONER
+
+    words = ["evidencekit", "build", "--ensemble", run / FOR_REASONER / "outputs.csv", *options, "--out", "REASONER"]
     say(f"  {shlex.join(map(str, words))}")

@@ -1,6 +1,7 @@
 """A stored adapter, and the tuned model that it makes of its base."""
 
 import hashlib
+import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any
 from evidencekit.errors import InputError
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_SETTINGS = ("task_type", "r", "lora_alpha", "target_modules", "fan_in_fan_out")
+"""Those that tuning sets. No other is read, since one in a stranger's run could have peft import its code."""
 _FIX = "restore it, or tune again with --overwrite"
 
 
@@ -33,7 +36,7 @@ class Adapter:
 
     def load(self, four_bit: bool | None = None) -> Any:
         """Merged into the unquantized base. If that does not fit, it stays apart, beside the 4-bit weights."""
-        from peft import PeftModel
+        from peft import LoraConfig, PeftModel
 
         from evidencekit.llm.models import is_four_bit, load_model, stored_checksum
 
@@ -44,7 +47,9 @@ class Adapter:
                 "give --model that one, or tune again with --overwrite."
             )
         try:
-            adapted = PeftModel.from_pretrained(model, self.folder)
+            stored = json.loads((self.folder / CONFIG).read_bytes())
+            config = LoraConfig(**{name: stored[name] for name in _SETTINGS})
+            adapted = PeftModel.from_pretrained(model, self.folder, config=config)
         except Exception as error:  # JSON, safetensors, peft and torch share no base class.
             raise InputError(f"{self.folder} is damaged; {_FIX}.") from error
         return (adapted.get_base_model() if is_four_bit(model) else adapted.merge_and_unload()).eval()

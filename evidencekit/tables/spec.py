@@ -165,8 +165,8 @@ class Spec(_Strict):
     def leaves_out(self, name: str) -> bool:
         def fits(entries: list[str]) -> bool:
             # An entry that is one column's exact name, such as `t`, says nothing of another column, such as `T`.
-            others = self.columns.keys() - {name} if name in self.columns else ()
-            return matches(name, (entry for entry in entries if entry not in others))
+            known = self.columns if name in self.columns else ()
+            return matches(name, (entry for entry in entries if entry == name or entry not in known))
 
         return fits(self.ignore) and not fits(self.keep)
 
@@ -176,9 +176,9 @@ class Spec(_Strict):
         `among` names the table's columns. An entry with the exact name of another, such as `x[1]`, is no pattern.
         """
         said: dict[str, Any] = {}
-        for key in sorted(self.columns, key=lambda key: (fold(key) == fold(name), key == name)):
-            if key == name or (key not in among and matches(name, [key])):
-                said |= self.columns[key].model_dump(exclude_none=True)
+        fitting = (key for key in self.columns if key == name or (key not in among and matches(name, [key])))
+        for key in sorted(fitting, key=lambda key: (fold(key) == fold(name), key == name)):
+            said |= self.columns[key].model_dump(exclude_none=True)
         return Column(**said)
 
     def of_kind(self, kind: str) -> list[str]:

@@ -129,6 +129,13 @@ def file_identity(path: Path, spec: Spec) -> list[str]:
     return [str(path), file_hash(path), *(path.absolute().parts[-2:] if named else ())]
 
 
+def built_from(paths: list[Path], hashes: Sequence[str]) -> list[str]:
+    """A note, if any of these files is one that a run was built from."""
+    files = find_files(paths) if paths else []
+    seen = ", ".join(str(file) for file in files if file.is_file() and file_hash(file) in hashes)
+    return [f"The run was built from {seen}, so these figures can include its training rows."] * bool(seen)
+
+
 def _equivalents(folder: RunFolder, inputs: dict[str, Any], given: Spec) -> dict[str, Any]:
     """The run's recorded inputs that `inputs` only put another way: files by other paths, or the spec that it wrote."""
     made = folder.stages()["build"]["inputs"]
@@ -150,4 +157,7 @@ def given_spec(spec: PathLike | Spec | None, label: str | None, group: str | Non
 def files_outside(folder: RunFolder, paths: list[Path]) -> list[Path]:
     """The files under `paths`, less the run's own: it may lie inside a folder of data."""
     own, files = folder.files(), find_files(paths) if paths else []
-    return [file for file in files if file in paths or not lies_in(file, own)]
+    if pipes := [file for file in files if not file.is_file()]:
+        raise InputError(f"{pipes[0]} is a pipe, and a run has to read its data twice; save it as a file first.")
+    named = set(paths)
+    return [file for file in files if file in named or not lies_in(file, own)]

@@ -14,11 +14,10 @@ from evidencekit.progress import log
 from evidencekit.qa_builders.ensemble.baselines import Calls, Learners, by_rule
 from evidencekit.qa_builders.ensemble.files import attack_key
 from evidencekit.qa_builders.ensemble.scoring import Performance, conditions_of, perform
-from evidencekit.readers import find_files
-from evidencekit.runs import file_hash
 from evidencekit.tables.splits import TEST, TRAIN
 from evidencekit.threats import WINDOW, EnsembleVerdict, Recent
 from evidencekit.workflows.arguments import Paths, as_paths
+from evidencekit.workflows.building import built_from
 from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
 from evidencekit.workflows.ensemble_run import CASES, EnsembleRun, Signals
 from evidencekit.workflows.rivals import SCORED, Rivals
@@ -84,9 +83,7 @@ def evaluate_with(
     if most is not None and len(index) > most:
         index = np.sort(np.random.default_rng(run.built.seed).permutation(index)[:most])
         notes.append(f"Estimated from a sample of {most:,} signals; `evaluate --full` scores them all.")
-    built_from = run.folder.stages()[CASES]["inputs"]["data"]
-    if seen := [str(file) for file in (find_files(paths) if paths else ()) if file_hash(file) in built_from]:
-        notes.append(f"The run was built from {', '.join(seen)}, so these figures can include its training rows.")
+    notes += built_from(paths, run.folder.stages()[CASES]["inputs"]["data"])
     signals = signals.take(index)
     outputs, intrusions = signals.outputs, run.built.intrusions
     attacks = ATTACK in run.built.questions and "perturbation" in outputs.about.columns

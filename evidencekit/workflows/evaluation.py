@@ -11,9 +11,7 @@ from evidencekit.errors import InputError
 from evidencekit.metrics import Scores, Truth, score
 from evidencekit.presets import EMBEDDER, TIMEOUT_S, model_name
 from evidencekit.progress import log
-from evidencekit.readers import find_files
 from evidencekit.readers.documents import read_passages
-from evidencekit.runs import file_hash
 from evidencekit.tables.baselines import Baselines
 from evidencekit.tables.encoder import Encoded
 from evidencekit.tables.labels import add_spellings, class_of, distinct_labels, guess_classes, respelt_labels
@@ -22,6 +20,7 @@ from evidencekit.tables.splits import TEST, TRAIN
 from evidencekit.workflows.answer_evaluation import AnswerEvaluation, evaluate_answers
 from evidencekit.workflows.answerer import Answerer
 from evidencekit.workflows.arguments import PathLike, Paths, as_paths
+from evidencekit.workflows.building import built_from
 from evidencekit.workflows.detector import Detector
 from evidencekit.workflows.ensemble_evaluation import EnsembleEvaluation, evaluate_reasoner, evaluate_with
 from evidencekit.workflows.ensemble_reasoner import EnsembleReasoner
@@ -29,7 +28,7 @@ from evidencekit.workflows.kinds import TunedRun, open_tuned
 from evidencekit.workflows.prediction import zero_shot_judge
 from evidencekit.workflows.rivals import SCORED, Rivals
 
-_FEWEST_GROUPS, _MOST_UNITS = 8, 500
+_FEWEST_GROUPS = 8
 _ASKED = 50
 """Test signals that a zero-shot model is asked about, since each takes it seconds."""
 
@@ -148,9 +147,7 @@ def _on_files(
     present = set(encoded.rows.about["label"].unique())
     if absent := [label for label in detector.decision.labels if label not in present]:
         notes.append(f"The data has no case of {', '.join(absent)}, so macro-F1 means little; see the other figures.")
-    hashes = {file[1] for file in detector.folder.stages()["build"]["inputs"]["data"]}
-    if seen := [str(file) for file in find_files(paths) if file.is_file() and file_hash(file) in hashes]:
-        notes.append(f"The run was built from {', '.join(seen)}, so these figures can include its training rows.")
+    notes += built_from(paths, [file[1] for file in detector.folder.stages()["build"]["inputs"]["data"]])
     name = tables[0].source if len(tables) == 1 else f"{len(tables)} files"
     most = SCORED if rivals and not full else None
     return _evaluate(detector, _Cases(spec, encoded, index, name, notes), most, budget, rivals)
@@ -173,7 +170,7 @@ def _evaluate(
     grouped = about["group"].n_unique() >= _FEWEST_GROUPS
     units = about["group"].rank("dense").to_numpy() if grouped else np.random.default_rng(0).permutation(len(index))
     classes = about["label"].replace_strict(labels, range(len(labels))).to_numpy()
-    truth = Truth([spec.answer(label) for label in labels], classes, weights, units % _MOST_UNITS)
+    truth = Truth([spec.answer(label) for label in labels], classes, weights, units)
 
     log.info("Scoring %s cases of %s", f"{len(index):,}", name)
     verdicts = detector.verdicts(encoded, index, budget)

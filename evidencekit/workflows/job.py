@@ -133,6 +133,7 @@ def demo(
         simulate_microgrid(seed, episodes).save(scratch / "microgrid")
 
     settings = find_preset(preset, model, steps)
+    check_seed(seed)
     RunFolder(Path(out)).check_kind("build")
     RunFolder(Path(out)).ensure("simulate", {"seed": seed, "episodes": episodes}, simulate, overwrite)
     tables = sorted((Path(out) / "microgrid").glob("*.csv"))

@@ -10,7 +10,7 @@ from evidencekit.explainers.explanation import Explanation
 from evidencekit.explainers.incidents import Incident
 from evidencekit.explainers.page import render_page
 from evidencekit.explainers.threat_reports import ThreatReport
-from evidencekit.saving import check_page, check_picture, write_text
+from evidencekit.saving import check_page, check_picture, check_writable, write_text
 from evidencekit.workflows.arguments import PathLike
 from evidencekit.workflows.detector import Detector
 from evidencekit.workflows.evaluation import Evaluation
@@ -25,6 +25,8 @@ def check_outputs(report: PathLike | None, figure: PathLike | None, ocsf: PathLi
         check_page(Path(report))
     if figure is not None:
         check_picture(Path(figure))
+    if ocsf is not None:
+        check_writable(Path(ocsf))
     if ocsf is not None and (path := Path(ocsf)).exists() and not (path.is_file() and _holds_findings(path)):
         raise InputError(f"{path} exists and does not hold findings; give --ocsf another file name.")
 

@@ -18,7 +18,7 @@ from evidencekit.classifiers.power_quality.window import CLASSES
 from evidencekit.errors import InputError
 from evidencekit.runs import as_json
 from evidencekit.saving import check_free, is_writable, replacing_pair
-from evidencekit.workflows.arguments import PathLike, check_range, check_seed
+from evidencekit.workflows.arguments import PathLike, as_list, check_range, check_seed
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -46,7 +46,7 @@ def pq_outputs(
     run: PathLike | None = None,
     *,
     signals: int = 510,
-    members: Sequence[str] = (),
+    members: str | Sequence[str] = (),
     seed: int = 0,
     overwrite: bool = False,
 ) -> Written:
@@ -62,6 +62,7 @@ def pq_outputs(
         Path(out) / "fingerprints.json",
     )
     contents = read_contents(path)
+    members = as_list(members)
     if unknown := [name for name in members if name not in contents.members]:
         raise InputError(f"The ensemble has no member {unknown[0]!r}; choose from {', '.join(contents.members)}.")
     if Path(out).resolve() == path.resolve() or Path(out).is_file() or not is_writable(table):

@@ -24,7 +24,7 @@ from evidencekit.errors import InputError
 from evidencekit.progress import log
 from evidencekit.runs import REPORT, RunFolder, file_hash, write_json
 from evidencekit.saving import check_free, check_page, is_writable, replacing, replacing_pair, write_text
-from evidencekit.workflows.arguments import PathLike, Paths, as_paths, check_range, check_seed
+from evidencekit.workflows.arguments import PathLike, Paths, as_list, as_paths, check_range, check_seed
 
 if TYPE_CHECKING:
     from evidencekit.classifiers.power_quality.audit import Audit
@@ -148,7 +148,7 @@ def pq_train(
 
 
 def _members(members: str | Sequence[str]) -> list[str]:
-    names = list(dict.fromkeys([members] if isinstance(members, str) else members or MEMBERS))
+    names = list(dict.fromkeys(as_list(members) or MEMBERS))
     if unknown := [name for name in names if name not in MEMBERS + ABLATIONS]:
         raise InputError(f"There is no model {unknown[0]!r}; choose from {', '.join(MEMBERS + ABLATIONS)}.")
     return names

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from evidencekit.errors import InputError
 from evidencekit.readers.following import Position, is_at
 from evidencekit.readers.growing import Progress
-from evidencekit.runs import RunFolder
+from evidencekit.runs import WATCH, RunFolder
 from evidencekit.saving import replacing
 from evidencekit.workflows.arguments import PathLike
 
@@ -50,7 +50,7 @@ class StateFile:
 
     def __init__(self, folder: RunFolder, followed: Path, path: PathLike | None) -> None:
         self._file, self._run = str(followed.absolute()), _digest(json.dumps(folder.origin(), sort_keys=True))
-        own = folder.path / "watch" / f"{followed.name[:80]}-{_digest(self._file)}.state"
+        own = folder.path / WATCH / f"{followed.name[:80]}-{_digest(self._file)}.state"
         self._path, self._named = own if path is None else Path(path), path is not None
         if self._named and self._path.exists() and self._noted() is None:
             raise InputError(f"{self._path} is not a state that `watch` wrote; give --state a new file.")
