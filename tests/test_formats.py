@@ -2,7 +2,8 @@
 
 format-1.zip holds a run with labels and one without, their tiny base model, and their verdicts on new.csv.
 Commit 7ac47e6 made them. format-1-reasoner.zip holds the same for a reasoner over an ensemble, and
-format-1-classifiers.zip for a robustness audit and a PMU run.
+format-1-classifiers.zip for a robustness audit and a PMU run. format-1-fusion.zip holds a fusion run over streams, and
+the state that `watch` at commit bbe58db kept after 20 rows of new.csv.
 """
 
 import json
@@ -62,3 +63,13 @@ def test_an_audit_and_a_pmu_run_of_format_1(tmp_path, monkeypatch):
     settings = {"trials": 1, "poison": 0, "steps": 150, "defences": "squeezing", "epsilon": 0.3}
     assert evidencekit.robustness("table.csv", "audit", label="label", **settings).exploited[0].column == "load"
     assert [verdict.label for verdict in evidencekit.pmu_classify("pmu", "events")] == stored["pmu"]
+
+
+def test_a_fusion_run_and_a_state_of_watch_of_format_1(stored):
+    shutil.unpack_archive(Path(__file__).with_name("format-1-fusion.zip"))
+    found = [[v.label, v.confidence, v.outlook.risk] for v in evidencekit.fusion_predict("fusion", "site")]
+    assert found == [pytest.approx(one, abs=1e-3) for one in json.loads(Path("fused.json").read_text())]
+    followed = list(evidencekit.watch("unlabelled", "new.csv", once=True, state="watch.state"))
+    assert [(v.row, v.label) for v in followed] == [
+        (v.row, v.label) for v in evidencekit.predict("unlabelled", "new.csv")[20:]
+    ]

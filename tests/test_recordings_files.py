@@ -1,6 +1,5 @@
 """COMTRADE, CSV and NPY files, as recorders and people write them."""
 
-
 import numpy as np
 import pytest
 
