@@ -101,7 +101,8 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def lies_in(file: Path, places: set[Path]) -> bool:
-    return not places.isdisjoint([whole := file.resolve(), *whole.parents])
+    whole = file.resolve()
+    return not places.isdisjoint([whole, *whole.parents])
 
 
 def _as_stored(content: dict[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ _TYPE = gguf.GGMLQuantizationType
 
 
 class _Checked(np.ndarray):
-    def tofile(self, stream: Any, *_: Any, **__: Any) -> None:  # type: ignore[override]
+    def tofile(self, stream: Any, *_: Any, **__: Any) -> None:
         """numpy's own gives no cause when the disk is full, and says nothing if only its last bytes are lost."""
         stream.write(self.tobytes())
 
