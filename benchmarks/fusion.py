@@ -1,9 +1,10 @@
 """The fusion detector: its targets on the simulated testbed, and a table against its peers on four data sets.
 
-On two cores, `testbed` takes about 3 minutes, and the four tables about 40 together.
+On two cores, `testbed` takes about 5 minutes, and the four tables over an hour together.
 """
 
 import json
+import sys
 import time
 from collections import defaultdict
 from functools import partial
@@ -28,12 +29,12 @@ from evidencekit.tables.reading import read_first
 from evidencekit.tables.spec import load_spec
 from evidencekit.tables.splits import TRAIN
 from evidencekit.testbed import simulate_staged, staged_spec
-from evidencekit.workflows.fusion import study_of
+from evidencekit.workflows.fusion import STAGED_WINDOW, study_of
 
 PEERS = {
-    "SVM": fusion_peers.svm,
-    "random forest": fusion_peers.random_forest,
     "boosting on windows": lambda study, index: boosting(study.lesson, study.lesson.train, index, 0),
+    "random forest": fusion_peers.random_forest,
+    "SVM": fusion_peers.svm,
     "LSTM": partial(fusion_peers.network, fusion_peers.Recurrent),
     "1-D CNN": partial(fusion_peers.network, fusion_peers.Convolutional),
     "transformer": partial(fusion_peers.network, fusion_peers.Attending),
@@ -109,32 +110,37 @@ def reasoner(data, scratch):
     yield Figure("testbed (simulated): a reasoner's accuracy", found)
 
 
-def compared(train, test, spec, topology):
+def compared(train, test, spec, topology, window):
     """Each model's scores on one split, and the detector's warnings."""
     prepared = prepare(train, test, spec, [], 0, messages=True)
-    rows, study = prepared.rows, study_of(prepared, topology)
+    rows, study = prepared.rows, study_of(prepared, topology, window=window)
     trial, encoders = Trial(study, rows, prepared.split, prepared.spec), study.contents.layout.encoders
     parts = {f"{name} alone": [name] for name in encoders}
     for encoder in dict.fromkeys(encoders.values()):
         if rest := [name for name, own in encoders.items() if own != encoder]:
             parts[f"without the encoder for {encoder}"] = rest
-    models = {"fusion": study.train(1.0, 0), "without cross-attention": study.train(1.0, 0, cross_attention=False)}
-    models |= {name: study.train(1.0, 0, modalities) for name, modalities in parts.items()}
-    said = {name: model.judge(study.lesson.windows, trial.index).probabilities for name, model in models.items()}
-    said |= {name: peer(study, trial.index) for name, peer in PEERS.items()}
+    models = {"fusion": partial(study.train, 1.0, 0)}
+    models |= {"without cross-attention": partial(models["fusion"], cross_attention=False)}
+    models |= {name: partial(models["fusion"], modalities) for name, modalities in parts.items()}
+    scores, fused = {}, models["fusion"]()
+    for name in dict.fromkeys(["fusion", *PEERS, *models]):
+        model = fused if name == "fusion" else models[name]() if name in models else None
+        said = (
+            model.judge(study.lesson.windows, trial.index).probabilities if model else PEERS[name](study, trial.index)
+        )
+        scores[name] = trial.scored(said)
+        print(f"  {name}: {scores[name].macro_f1:.3f}", file=sys.stderr, flush=True)
     trained, labels = prepared.split.side == TRAIN, study.contents.decision.labels
     whole = fit_layout(rows, trained, prepared.spec, 1, None, wary=False)
-    said["boosting on rows"] = Baselines(whole.features, whole.benign, rows, trained, labels, 0).boosting(
-        rows, trial.index
-    )
-    return {name: trial.scored(own) for name, own in said.items()}, trial.warnings(models["fusion"])[0], study.notes
+    by_row = Baselines(whole.features, whole.benign, rows, trained, labels, 0).boosting(rows, trial.index)
+    return scores | {"boosting on rows": trial.scored(by_row)}, trial.warnings(fused)[0], study.notes
 
 
-def table(name, splits, topology=None, held=False):
+def table(name, splits, topology=None, held=False, window=None):
     """Means over the splits, each model taking its likeliest class. `held` sets a target by boosting."""
     found = defaultdict(list)
     for number, (train, test, spec) in enumerate(splits, 1):
-        scores, warnings, notes = compared(train, test, spec, topology)
+        scores, warnings, notes = compared(train, test, spec, topology, window)
         yield Figure(f"{name}, split {number}", " ".join([warnings.words, *notes]))
         for model, one in scores.items():
             found[model].append([one.macro_f1, one.accuracy, one.attack_macro_f1, one.false_alarm_rate])
@@ -159,7 +165,7 @@ def table(name, splits, topology=None, held=False):
 def testbed_table(data, scratch):
     staged = simulate_staged(0)
     splits = [([staged.save(scratch / "staged")], [], staged_spec())]
-    yield from table("testbed (simulated)", splits, Topology.model_validate(staged.topology), held=True)
+    yield from table("testbed (simulated)", splits, Topology.model_validate(staged.topology), True, STAGED_WINDOW)
 
 
 def substation(data, scratch):

@@ -29,7 +29,9 @@ def train(
         str, typer.Option(metavar="NAME", help="compact, or paper, which needs a GPU's speed.")
     ] = "compact",
     bert: Annotated[str | None, typer.Option(metavar="NAME", help="A pretrained BERT, by hub name or folder.")] = None,
-    window: Annotated[int | None, typer.Option(metavar="N", help="Rows in a window, in place of 12.")] = None,
+    window: Annotated[
+        int | None, typer.Option(metavar="N", help="Rows in a window, in place of 12, or 24 if simulated.")
+    ] = None,
     effort: Annotated[float, typer.Option(metavar="SHARE", help="Scales the length of training.")] = 1.0,
     false_alarm_rate: Budget = None,
     episodes: Annotated[int | None, typer.Option(metavar="N", help="Episodes to simulate, in place of 160.")] = None,

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from evidencekit.classifiers.fusion.wiring import Wiring
     from evidencekit.workflows.fusion_run import FusionDetector, FusionVerdict
 
-WINDOW = 12
+WINDOW, STAGED_WINDOW = 12, 24
+"""Rows. A simulated stage lasts up to 24."""
 _FINDINGS, _MOST_LISTED = "fusion.json", 100
 
 
@@ -71,6 +72,7 @@ def fusion_train(
         if label or spec or benign or group or tests or topology:
             raise InputError("No data was given; name your files, or leave out the options that describe them.")
         files, spec, topology, truth = _simulated(folder, seed, episodes, overwrite)
+        window = window or STAGED_WINDOW
     given, graph = given_spec(spec, label, group), load_topology(Path(topology)) if topology else None
 
     budget = FALSE_POSITIVES if false_alarm_rate is None else false_alarm_rate
