@@ -31,6 +31,7 @@ from evidencekit.tables.splits import TRAIN
 from evidencekit.testbed import simulate_staged, staged_spec
 from evidencekit.workflows.fusion import STAGED_WINDOW, study_of
 
+OTHER_SEEDS = (2, 3)
 PEERS = {
     "boosting on windows": lambda study, index: boosting(study.lesson, study.lesson.train, index, 0),
     "random forest": fusion_peers.random_forest,
@@ -64,11 +65,6 @@ def testbed(data, scratch):
     found = json.loads(finished.output)
     yield at_least("testbed (simulated): accuracy", found["scores"]["accuracy"], 0.954)
     yield at_most("testbed: false positives", 100 * found["scores"]["false_alarm_rate"], 1.3, "%")
-    free = found["likeliest"]
-    yield Figure(
-        "testbed: without the budget",
-        f"accuracy {free['accuracy']:.3f}, false positives {free['false_alarm_rate']:.2%}",
-    )
     yield Figure("testbed: early warning", Warnings(**found["warnings"]).words)
     yield at_most(f"fusion train, {found['parameters']:,} parameters", finished.seconds / 60, 15, "minutes")
     predicted = measure(COMMAND, "fusion", "predict", run, run / "microgrid/streams")
@@ -98,6 +94,14 @@ def testbed(data, scratch):
     yield Figure("watch, from a written row to its verdict, median", f"{1000 * np.median(seconds):.0f} ms")
     rate = per_second(lambda: detector.judge(rows, index), len(index))
     yield Figure("in batches, from rows", f"{rate:,.0f} windows/s", "at least 1,500", rate >= 1500)
+
+
+def other_seeds(data, scratch):
+    """The same on other simulations, to show how much the figures hang on one."""
+    for seed in OTHER_SEEDS:
+        found = evidencekit.fusion_train(scratch / f"seed{seed}", seed=seed)
+        scores = f"accuracy {found.scores.accuracy:.3f}, false positives {found.scores.false_alarm_rate:.2%}"
+        yield Figure(f"testbed (simulated), seed {seed}", f"{scores}. {found.warnings.words}")
 
 
 def reasoner(data, scratch):
@@ -182,4 +186,6 @@ def tennessee_eastman(data, scratch):
 
 
 if __name__ == "__main__":
-    main(__doc__, joins, testbed, reasoner, testbed_table, substation, reslab, tennessee_eastman, reuse=True)
+    main(
+        __doc__, joins, testbed, other_seeds, reasoner, testbed_table, substation, reslab, tennessee_eastman, reuse=True
+    )

@@ -8,8 +8,6 @@ from evidencekit.prompt import plain
 from evidencekit.tables.spec import fold
 
 FUSED = "fusion"
-FALSE_POSITIVES = 0.01
-"""The share of harmless validation windows that may be called attacks, unless the user sets another."""
 
 
 def member_name(modality: str) -> str:
@@ -82,9 +80,9 @@ class Findings:
     size: str
     parameters: int
     encoders: dict[str, str]
-    budget: float
+    budget: float | None
     scores: Scores
-    """Under that false-alarm budget. All the other scores are of the likeliest class."""
+    """Under that false-alarm budget, if there is one. All the other scores are of the likeliest class."""
     likeliest: Scores
     alone: dict[str, Scores]
     baselines: dict[str, Scores]

@@ -64,7 +64,8 @@ def train(
     printing.say(
         *found.notes, f"On {found.windows['test']:,} {'simulated ' * found.simulated}test windows, split {found.split}:"
     )
-    models = {"fusion": found.likeliest, f"fusion, held to {found.budget:.1%} on validation": found.scores}
+    models = {"fusion": found.likeliest}
+    models |= {} if found.budget is None else {f"fusion, held to {found.budget:.1%} on validation": found.scores}
     models |= found.baselines | {f"{name} alone": one for name, one in found.alone.items()}
     printing.table(
         ["", "accuracy", "macro-F1", "detection", "false positives"],

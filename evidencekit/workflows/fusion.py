@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from evidencekit.classifiers.fusion.figures import FALSE_POSITIVES, Findings
+from evidencekit.classifiers.fusion.figures import Findings
 from evidencekit.classifiers.fusion.sizes import SIZES
 from evidencekit.errors import InputError
 from evidencekit.explainers.topology import Topology, load_topology
@@ -75,13 +75,11 @@ def fusion_train(
         window = window or STAGED_WINDOW
     given, graph = given_spec(spec, label, group), load_topology(Path(topology)) if topology else None
 
-    budget = FALSE_POSITIVES if false_alarm_rate is None else false_alarm_rate
-
     def make(scratch: Path) -> None:
         prepared = prepare(files, tests, given, as_list(benign), seed, messages=True)
         study = study_of(prepared, graph, size, window, named, effort, seed)
         strikes = None if truth is None else strike_rows(prepared, truth)
-        _train(scratch, study, prepared, strikes, size, effort, budget, seed)
+        _train(scratch, study, prepared, strikes, size, effort, false_alarm_rate, seed)
 
     inputs = {
         "data": [file_identity(path, given)[1:] for path in files],
@@ -89,10 +87,10 @@ def fusion_train(
         "spec": given.model_dump(by_alias=True, exclude_defaults=True),
         "benign values": as_list(benign),
         "topology": topology and file_hash(Path(topology)),
-        "false-alarm rate": budget,
+        "false-alarm rate": false_alarm_rate,
     }
     settings = {"size": size, "bert": named, "window": window, "effort": effort, "seed": seed}
-    folder.ensure(FUSION, inputs | settings, make, overwrite, false_alarm_rate=budget)
+    folder.ensure(FUSION, inputs | settings, make, overwrite, false_alarm_rate=false_alarm_rate)
     folder.restore(REPORT, lambda: _page(folder))
     return folder.read(_FINDINGS, Findings)
 
@@ -174,7 +172,7 @@ def _train(
     strikes: np.ndarray | None,
     size: str,
     effort: float,
-    budget: float,
+    budget: float | None,
     seed: int,
 ) -> None:
     from evidencekit.classifiers.fusion.baselines import affordable, boosting

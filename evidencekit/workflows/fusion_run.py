@@ -10,7 +10,6 @@ import polars as pl
 
 from evidencekit.cases import Verdict
 from evidencekit.classifiers.fusion.detector import Fusion, Judged, identity_of
-from evidencekit.classifiers.fusion.figures import FALSE_POSITIVES
 from evidencekit.classifiers.fusion.layout import Modality
 from evidencekit.classifiers.fusion.outputs import as_outputs
 from evidencekit.early_warning import Outlook
@@ -60,8 +59,8 @@ class FusionDetector:
         self.fusion = Fusion.load(self.folder.path / FUSION_MODEL)
         self.spec, self.decision = Spec.model_validate(self.fusion.contents.spec), self.fusion.contents.decision
 
-    def budget(self, false_alarm_rate: float | None) -> float:
-        return FALSE_POSITIVES if (rate := budget_of(self.folder, false_alarm_rate)) is None else rate
+    def budget(self, false_alarm_rate: float | None) -> float | None:
+        return budget_of(self.folder, false_alarm_rate)
 
     def read(self, data: Paths) -> Rows:
         tables = read_all(as_paths(data), self.spec)
