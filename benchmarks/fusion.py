@@ -135,9 +135,9 @@ def compared(train, test, spec, topology, window):
         scores[name] = trial.scored(said)
         print(f"  {name}: {scores[name].macro_f1:.3f}", file=sys.stderr, flush=True)
     trained, labels = prepared.split.side == TRAIN, study.contents.decision.labels
-    whole = fit_layout(rows, trained, prepared.spec, 1, None, wary=False)
+    whole = fit_layout(rows, trained, prepared.spec, 1, None)
     by_row = Baselines(whole.features, whole.benign, rows, trained, labels, 0).boosting(rows, trial.index)
-    return scores | {"boosting on rows": trial.scored(by_row)}, trial.warnings(fused)[0], study.notes
+    return scores | {"boosting on rows": trial.scored(by_row)}, trial.warnings(trial.judge(fused))[0], study.notes
 
 
 def table(name, splits, topology=None, held=False, window=None):

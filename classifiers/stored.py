@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
@@ -28,19 +28,23 @@ def reading(file: Path) -> Iterator[None]:
         raise InputError(f"{file} is missing or damaged; restore it, or train again with --overwrite.") from error
 
 
+def model_files(names: Collection[str], folder: Path) -> list[Path]:
+    return [folder / f"{name}.keras" for name in names]
+
+
 def save_models(models: Mapping[str, keras.Model], folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    for name, model in models.items():
-        model.save(folder / f"{name}.keras")
+    for model, file in zip(models.values(), model_files(models, folder), strict=True):
+        model.save(file)
 
 
-def load_models(names: Iterable[str], folder: Path) -> dict[str, keras.Model]:
+def load_models(names: Collection[str], folder: Path) -> dict[str, keras.Model]:
     require_tensorflow()
     import keras
 
     models = {}
-    for name in names:
-        with reading(file := folder / f"{name}.keras"):
+    for name, file in zip(names, model_files(names, folder), strict=True):
+        with reading(file):
             models[name] = keras.saving.load_model(file, compile=False, safe_mode=True)
     return models
 
@@ -50,7 +54,6 @@ def load_arrays(file: Path) -> dict[str, np.ndarray]:
         return load_file(file)
 
 
-def identity(kind: str, names: Iterable[str], folder: Path, suffix: str = ".keras") -> str:
+def identity(kind: str, files: Iterable[Path]) -> str:
     """A name for these very weights. A reasoner's verdicts mean nothing on another ensemble's outputs."""
-    hashes = [file_hash(folder / f"{name}{suffix}") for name in names]
-    return f"{kind}-{sha256(''.join(hashes).encode()).hexdigest()[:12]}"
+    return f"{kind}-{sha256(''.join(map(file_hash, files)).encode()).hexdigest()[:12]}"

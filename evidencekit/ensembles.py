@@ -31,7 +31,7 @@ def as_cell(name: str) -> str:
     return _FORMULA.sub(r"\1./", name)
 
 
-def as_cells(names: pl.Series) -> pl.Series:
+def _as_cells(names: pl.Series) -> pl.Series:
     changed = {name: cell for name in names.drop_nulls().unique() if (cell := as_cell(name)) != name}
     return names.replace(changed) if changed else names
 
@@ -138,7 +138,7 @@ class Outputs:
             members=tuple(map(as_cell, self.members)),
             classes=tuple(map(as_cell, self.classes)),
             measurements={as_cell(name): values for name, values in self.measurements.items()},
-            about=self.about.with_columns(as_cells(cells) for cells in self.about if cells.dtype == pl.String),
+            about=self.about.with_columns(_as_cells(cells) for cells in self.about if cells.dtype == pl.String),
         )
         return written.to_frame().with_columns(simulated=pl.lit(simulated), ensemble=pl.lit(ensemble))
 

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from evidencekit.cases import Answer, Decision
 from evidencekit.prompt import plain, report_opening
-from evidencekit.tables.arrays import distinct_rows, in_blocks
+from evidencekit.tables.arrays import dense_ranks, distinct_rows, in_blocks
 from evidencekit.tables.encoder import Encoded, Encoder
 
 _HUNDREDTHS = pl.Series([f"{hundredths / 100:.2f}" for hundredths in range(101)])
@@ -42,7 +42,7 @@ class ReportWriter:
         # Patterns that differ only in what is shed read alike.
         marks = np.random.default_rng(0).integers(2**62, size=len(seen)) * (np.arange(len(seen)) < len(seen) - 1)
         wording = np.concatenate([marks[encoder.said(some)[0]].sum(axis=1) for some in in_blocks(encoded.patterns)])
-        wording = (pl.Series(wording).rank("dense") - 1).to_numpy()[encoded.pattern]
+        wording = dense_ranks(wording)[encoded.pattern]
         same = distinct_rows([wording, self._label + 1])[1]
         self._alike, self._agreeing = (np.bincount(key, train).astype(np.int32)[key] for key in (wording, same))
 

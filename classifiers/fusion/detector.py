@@ -74,6 +74,10 @@ class Judged:
     weights: dict[str, np.ndarray]
     present: dict[str, np.ndarray]
 
+    def take(self, index: np.ndarray) -> Judged:
+        named = ({name: own[name][index] for name in own} for own in (self.alone, self.weights, self.present))
+        return Judged(self.probabilities[index], *named)
+
 
 @dataclass(frozen=True)
 class Fusion:
@@ -132,7 +136,7 @@ class Fusion:
 
 
 def identity_of(folder: Path) -> str:
-    return identity(FUSION, [_WEIGHTS], folder, suffix="")
+    return identity(FUSION, [folder / _WEIGHTS])
 
 
 def new_network(contents: Contents, seed: int) -> FusionNetwork:

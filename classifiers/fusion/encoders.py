@@ -59,7 +59,8 @@ class LogEncoder(nn.Module):
 
     def start_from(self, pretrained: nn.Module) -> None:
         """Its weights stay as they are unless the rate of learning is one for fine-tuning."""
-        self.bert.load_state_dict({name: pretrained.state_dict()[name] for name in self.bert.state_dict()})
+        weights = pretrained.state_dict()
+        self.bert.load_state_dict({name: weights[name] for name in self.bert.state_dict()})
         self.bert.requires_grad_(self._tunes)
 
     def forward(self, values: Tensor, tokens: Tensor, ages: Tensor) -> Tensor:

@@ -1,16 +1,16 @@
 """Which evidence each encoder reads. It is fitted on training rows, and stored with the network."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from evidencekit.errors import InputError
-from evidencekit.tables.arrays import is_prose, thinned
+from evidencekit.tables.arrays import is_prose, side_by_side, thinned
 from evidencekit.tables.benign import Benign, fit_benign
 from evidencekit.tables.derive import Feature, candidate_features, derive
-from evidencekit.tables.encoder import suspects
 from evidencekit.tables.joining import is_messages
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec, fold
@@ -50,8 +50,7 @@ class Modality:
         return ["value", *own]
 
     def lines(self, rows: Rows) -> pl.Series:
-        said = pl.DataFrame({str(at): rows.values[name] for at, name in enumerate(self.texts)})
-        return said.select(pl.concat_str(pl.all(), separator=" ", ignore_nulls=True)).to_series()
+        return side_by_side((rows.values[name] for name in self.texts), " ")
 
 
 @dataclass(frozen=True)
@@ -75,21 +74,19 @@ class Layout:
         """How many earlier rows of an entity bear on its next."""
         return self.window + max([0, *(feature.rule.reach for feature in self.features)])
 
+    def without(self, features: Collection[Feature]) -> Layout:
+        fewer = (replace(m, channels=[c for c in m.channels if c.feature not in features]) for m in self.modalities)
+        return replace(self, modalities=[one for one in fewer if one.texts or one.channels])
 
-def fit_layout(rows: Rows, train: np.ndarray, spec: Spec, window: int, wiring: Wiring | None, wary: bool) -> Layout:
-    """A modality's channels are its columns, and all that the main job would derive from them.
 
-    A `wary` layout leaves out what fits training runs too easily, such as each of many currents, for their tallies.
-    """
+def fit_layout(rows: Rows, train: np.ndarray, spec: Spec, window: int, wiring: Wiring | None) -> Layout:
+    """A modality's channels are its columns, and all that the main job would derive from them."""
     # What names the asset, and the pace of the rows, go with whatever they are rows of. Neither makes that present.
     homes = {name: _home(name, rows, train, spec) for name in rows.values if name not in rows.places}
     texts = [name for name, (_, text) in homes.items() if text]
     plain = rows.only(name for name in rows.values if name not in texts)
     benign = fit_benign(plain, train & rows.labelled(spec.of_kind("benign")), spec)
     features = candidate_features(plain, train, spec, benign)
-    features = [
-        one for one, suspect in zip(features, suspects(features, plain, spec), strict=True) if not (wary and suspect)
-    ]
     fitted = zip(features, derive(rows, features, benign, thinned(train, rows.labels[1])), strict=True)
     channels = [channel for feature, values in fitted if (channel := fit_channel(feature, values))]
     own = [homes[name][0] for name in homes if name not in texts and spec.stream_of(name)[0] is None]

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from evidencekit.cases import Decision
-from evidencekit.ensembles import WEIGHT, Outputs, as_cells
+from evidencekit.ensembles import WEIGHT, Outputs
 from evidencekit.tables.rows import Rows
 
 from .detector import Judged
@@ -18,6 +18,6 @@ def as_outputs(judged: Judged, rows: Rows, decision: Decision) -> Outputs:
         f"{member} {WEIGHT}": np.where(judged.present[name], judged.weights[name].round(4), np.nan)
         for name, member in names.items()
     }
-    about = pl.DataFrame({"origin": as_cells(rows.ids()), "channel": as_cells(rows.assets()).replace("", None)})
+    about = pl.DataFrame({"origin": rows.ids(), "channel": rows.assets().replace("", None)})
     said = np.array([judged.probabilities, *judged.alone.values()]).round(6)
     return Outputs((FUSED, *names.values()), tuple(decision.labels), said, weights, about)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from evidencekit.llm.calibration import Calibration
 from evidencekit.metrics import macro_f1
 from evidencekit.progress import counted, log
 from evidencekit.tables.arrays import thinned
+from evidencekit.tables.encoder import suspects
 from evidencekit.tables.familiar import fit_familiar
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec
@@ -59,22 +61,15 @@ class Study:
 
     @classmethod
     def of(cls, given: Material, layout: Layout) -> Study:
-        rows, side, spec, decision, size, bert = (
-            given.rows,
-            given.side,
-            given.spec,
-            given.decision,
-            given.size,
-            given.bert,
-        )
+        rows, side, spec, decision, size = given.rows, given.side, given.spec, given.decision, given.size
         train, classes = side == TRAIN, rows.classes(decision.labels)
         tokenizer, settings, pretrained = None, None, None
         if lines := [one.lines(rows).filter(train).alias("line") for one in layout.modalities if one.texts]:
-            tokenizer, pretrained = _pretrained(bert) if bert else (fit_tokenizer(pl.concat(lines)), None)
+            tokenizer, pretrained = _pretrained(given.bert) if given.bert else (fit_tokenizer(pl.concat(lines)), None)
             settings = (
                 Bert.like(pretrained) if pretrained else Bert.new(size, tokenizer.get_vocab_size(), layout.window)
             )
-        elif bert:
+        elif given.bert:
             raise InputError("--bert is for logs, and no column holds messages; add them, or leave it out.")
         shape = Shape(size, list(layout.encoders), len(decision.answers), settings)
         contents = Contents(
@@ -105,18 +100,16 @@ class Study:
 
 def choose_study(given: Material, effort: float, seed: int) -> Study:
     """Features that fit training runs too easily are read only if a short trial on validation does clearly better."""
-    wary, whole = (
-        fit_layout(given.rows, given.side == TRAIN, given.spec, given.window, given.wiring, one)
-        for one in (True, False)
-    )
-    if not (left_out := [one.columns[0] for one in set(whole.features) - set(wary.features)]):
+    whole = fit_layout(given.rows, given.side == TRAIN, given.spec, given.window, given.wiring)
+    left_out = set(compress(whole.features, suspects(whole.features, given.rows, given.spec)))
+    if not left_out or not (wary := whole.without(left_out)).modalities:
         return Study.of(given, whole)
     log.info("Trying whether %s help or mislead", counted(len(left_out), "feature"))
     pilot = replace(given, size=SIZES["compact"], bert=None)
     without, within = (_tried(Study.of(pilot, one), _PILOT * min(effort, 1), seed) for one in (wary, whole))
     if within > without + _CLEARLY:
         return Study.of(given, whole)
-    names = [name for name in given.rows.values if name in left_out]
+    names = [name for name in given.rows.values if any(name == one.columns[0] for one in left_out)]
     note = (
         f"Read only through their tallies or their steps: {', '.join(names[:4])}{', ...' * (len(names) > 4)} "
         f"(macro-F1 in a short trial on validation: {without:.3f}, and {within:.3f} with each one's own level)."

@@ -1,5 +1,6 @@
 """A trained detector on its test windows, beside its modalities and the baselines."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,10 +15,13 @@ from evidencekit.tables.spec import Spec
 from evidencekit.tables.splits import TEST, UNUSED, VALIDATION, Split
 
 from .alarms import Watch
-from .detector import Fusion
+from .detector import Fusion, Judged
 from .figures import Timeline, Warnings
 from .outputs import as_outputs
 from .study import Study
+
+type Judge = Callable[[np.ndarray], Judged]
+"""From the positions of rows to what a detector says of their windows."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +57,23 @@ class Trial:
             for k in np.unique(self._truth.classes)
         }
 
-    def warnings(self, fusion: Fusion) -> tuple[Warnings, list[Timeline]]:
-        """And for each class, the timeline of its incident with the median peak of risk."""
-        streams, side, decision = self.rows.streams, self.split.side, fusion.contents.decision
-        # A row without a label is history to the next, so risk runs on through it, unless it lies among training rows.
+    @cached_property
+    def _watched(self) -> np.ndarray:
+        """A row without a label is history to the next, so risk runs on through it, except among training rows."""
+        streams, side = self.rows.streams, self.split.side
         latest = np.maximum.accumulate(np.where(side[streams.index] != UNUSED, np.arange(len(side)), 0))
-        index = streams.index[(side[streams.index[latest]] == TEST) & (streams.stream[latest] == streams.stream)]
-        watch = Watch(self.rows, index, fusion.judge(self.study.lesson.windows, index), decision)
+        return streams.index[(side[streams.index[latest]] == TEST) & (streams.stream[latest] == streams.stream)]
+
+    def judge(self, fusion: Fusion) -> Judge:
+        """Every window that the trial asks about is judged here, once."""
+        index = np.union1d(self._watched, np.flatnonzero(np.isin(self.split.side, (VALIDATION, TEST))))
+        judged = fusion.judge(self.study.lesson.windows, index)
+        return lambda some: judged.take(np.searchsorted(index, some))
+
+    def warnings(self, judge: Judge) -> tuple[Warnings, list[Timeline]]:
+        """And for each class, the timeline of its incident with the median peak of risk."""
+        index, decision = self._watched, self.study.contents.decision
+        watch = Watch(self.rows, index, judge(index), decision)
         kinds = {answer.kind for answer, threat in zip(decision.answers, decision.threats, strict=True) if threat}
         threatened = self.rows.labelled([name for kind in kinds for name in self.spec.of_kind(kind)])[index]
         strikes, by_class = None if self.strikes is None else self.strikes[index], dict[str, list]()
@@ -68,12 +82,12 @@ class Trial:
         timelines = [watch.timeline(own[len(own) // 2], name, strikes) for name, own in sorted(by_class.items())]
         return watch.warnings(threatened, strikes), timelines
 
-    def for_reasoner(self, fusion: Fusion) -> Outputs:
+    def for_reasoner(self, judge: Judge) -> Outputs:
         """The detector's validation windows are the reasoner's to train on, and the two share their test."""
         side = self.split.side
         index = np.flatnonzero(np.isin(side, (VALIDATION, TEST)) & (self.study.lesson.classes >= 0))
         rows, tested = self.rows.take(index), side[index] == TEST
-        outputs = as_outputs(fusion.judge(self.study.lesson.windows, index), rows, fusion.contents.decision)
+        outputs = as_outputs(judge(index), rows, self.study.contents.decision)
         about = outputs.about.with_columns(
             label=rows.about["label"],
             split=pl.Series(np.where(tested, "test", "train")),

@@ -31,13 +31,17 @@ class Calibration:
         return scores - logsumexp(others, axis=2)
 
     def alarm_threshold(self, false_alarm_rate: float | None) -> float:
-        """The probability of attack that at most this share of harmless validation cases exceed."""
-        if false_alarm_rate is None or not self.harmless:
-            return 0.0
-        scores, counts = np.array(self.harmless).T
-        over = np.cumsum(counts) > false_alarm_rate * counts.sum()
-        # The margin covers rounding, which differs a little with the batch that a prompt is scored in.
-        return float(scores[over.argmax()]) + 1e-4 if over.any() else 0.0
+        return alarm_threshold(self.harmless, false_alarm_rate)
+
+
+def alarm_threshold(harmless: list[list[float]], false_alarm_rate: float | None) -> float:
+    """The probability of attack that at most this share of the `harmless` cases of a calibration exceed."""
+    if false_alarm_rate is None or not harmless:
+        return 0.0
+    scores, counts = np.array(harmless).T
+    over = np.cumsum(counts) > false_alarm_rate * counts.sum()
+    # The margin covers rounding, which differs a little with the batch that a prompt is scored in.
+    return float(scores[over.argmax()]) + 1e-4 if over.any() else 0.0
 
 
 def check_budget(false_alarm_rate: float | None) -> None:

@@ -1,8 +1,11 @@
 """Whole-column operations that stay quick and small on millions of rows."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 
+from evidencekit.readers.grid import by_position
 from evidencekit.readers.numbers import FEW_CELLS
 
 MOST_FITTED = 200_000
@@ -54,17 +57,18 @@ def distinct_rows(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     for column in columns:
         levels = int(column.max(initial=0)) + 1
         if size * levels >= 2**62:
-            key, size = _ranks(key), len(key)
+            key, size = dense_ranks(key), len(key)
         key *= levels
         key += column
         size *= levels
-    kind = _ranks(key)
+    kind = dense_ranks(key)
     first = np.empty(kind.max(initial=-1) + 1, np.int64)
     first[kind[::-1]] = np.arange(len(kind))[::-1]
     return first, kind
 
 
-def _ranks(key: np.ndarray) -> np.ndarray:
+def dense_ranks(key: np.ndarray | pl.Series) -> np.ndarray:
+    """Numbers from 0, the same for equal values."""
     return pl.Series(key).rank("dense").to_numpy().astype(np.int64) - 1
 
 
@@ -76,3 +80,9 @@ def is_prose(cells: pl.Series) -> bool:
     """Whether a column holds messages: its cells have three words or more on average."""
     sample = cells.alias("cell").drop_nulls().head(1000)
     return cells.dtype == pl.String and len(sample) > 0 and sample.str.count_matches(r"\S+").sum() >= 3 * len(sample)
+
+
+def side_by_side(columns: Iterable[pl.Series], separator: str) -> pl.Series:
+    """Each row's cells as one text, less the blanks."""
+    frame = by_position(list(columns))
+    return frame.select(pl.concat_str(pl.all(), separator=separator, ignore_nulls=True)).to_series()

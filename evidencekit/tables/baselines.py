@@ -1,6 +1,7 @@
 """What a verdict has to beat: the majority class, and gradient boosting given every raw and derived column."""
 
 import os
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,15 +18,13 @@ _MOST_ROWS = 200_000
 _THREADS = max(1, (os.cpu_count() or 1) // 2)
 
 
-def fit_boosting(
-    x: np.ndarray, y: np.ndarray, seed: int, categorical: np.ndarray | None = None
-) -> HistGradientBoostingClassifier:
+def fit_boosting(x: np.ndarray, y: np.ndarray, seed: int, **settings: Any) -> HistGradientBoostingClassifier:
     model = HistGradientBoostingClassifier(
         l2_regularization=1.0,
-        categorical_features=categorical,
         # The library's own rule, except that its stratified hold-out fails on a class of one row.
-        early_stopping="auto" if np.bincount(y).min() > 1 else False,
+        early_stopping="auto" if np.unique(y, return_counts=True)[1].min() > 1 else False,
         random_state=seed,
+        **settings,
     )
     with threadpool_limits(min(_THREADS, 8), "openmp"):
         return model.fit(x, y)
@@ -45,12 +44,12 @@ class Baselines:
             if feature.derivation == "value" and (values := rows.values[feature.columns[0]]).dtype == pl.String
         }  # fmt: skip
         index = np.sort(np.random.default_rng(seed).permutation(np.flatnonzero(train))[:_MOST_ROWS])
-        y = rows.about["label"][index].replace_strict({label: k for k, label in enumerate(labels)}).to_numpy()
+        y = rows.classes(labels)[index]
         self.shares = np.bincount(y, minlength=len(labels)) / len(y)
         x = self._matrix(rows, index)
         self._usable = ~np.isnan(x).all(axis=0)
         categorical = np.array([feature.id in self._levels for feature in candidates])
-        self._model = fit_boosting(x[:, self._usable], y, seed, categorical[self._usable])
+        self._model = fit_boosting(x[:, self._usable], y, seed, categorical_features=categorical[self._usable])
 
     def _matrix(self, rows: Rows, index: np.ndarray) -> np.ndarray:
         x = np.empty((len(index), len(self._candidates)))

@@ -1,7 +1,7 @@
 """Tables of text, cast by a complete spec into one set of typed rows."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,9 +37,14 @@ def load_rows(tables: Sequence[Table], spec: Spec, *, labelled: bool) -> tuple[R
     return Rows(pl.concat(abouts, rechunk=True), Columns.joined(values), Columns.joined(places)), +repairs
 
 
-def log_repairs(repairs: Counter[str]) -> None:
-    if repairs:
-        log.info("Repairs: %s.", "; ".join(f"{repair} {count:,}" for repair, count in repairs.items()))
+def repair_notes(repairs: Mapping[str, int]) -> list[str]:
+    """One sentence, or none."""
+    return [f"Repairs: {'; '.join(f'{repair} {count:,}' for repair, count in repairs.items())}."] * bool(repairs)
+
+
+def log_repairs(repairs: Mapping[str, int]) -> None:
+    for note in repair_notes(repairs):
+        log.info("%s", note)
 
 
 def needed_columns(spec: Spec) -> list[str]:

@@ -38,7 +38,7 @@ class Encoded:
         """The patterns of the rows at `index`, which of those each row has, and each one's rows of each label."""
         present, which = np.unique(self.pattern[index], return_inverse=True)
         counts = np.zeros((len(present), len(labels)))
-        np.add.at(counts, (which, self.rows.about["label"][index].replace_strict(labels, range(len(labels)))), 1)
+        np.add.at(counts, (which, self.rows.classes(labels)[index]), 1)
         return self.patterns[present], which, counts
 
 

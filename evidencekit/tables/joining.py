@@ -9,9 +9,10 @@ import polars as pl
 
 from evidencekit.errors import InputError
 from evidencekit.prompt import plain
-from evidencekit.readers import Columns, Store, Table, is_missing
+from evidencekit.readers import Columns, Store, Table
 from evidencekit.readers.columns import Piece
 from evidencekit.readers.numbers import respelt
+from evidencekit.tables.arrays import side_by_side
 from evidencekit.tables.cells import as_names, row_times
 from evidencekit.tables.pairing import pair
 from evidencekit.tables.spans import Spans
@@ -22,7 +23,7 @@ ROWS, TEXT = "rows", "text"
 SUMMARIES = ("mean", "min", "max")
 MOST_COUNTED = 32
 """Values of one column that get a count each."""
-_MOST_LINES, _LINE_LENGTH = 4, 200
+_MOST_LINES = 4
 _SPELT = str.maketrans({"_": " ", ">": " over ", "<": " under "})
 
 
@@ -138,16 +139,13 @@ def _columns(
             yield f"{name}.{part}", blank
         else:
             windowed = stream.match == "window"
-            yield f"{name}.{part}", _over_window(part, stream, spans) if windowed else spans.row(spans.pool.cells(part))
+            yield f"{name}.{part}", _over_window(part, spans) if windowed else spans.row(spans.pool.cells(part))
 
 
-def _over_window(part: str, stream: Stream, spans: Spans) -> pl.Series:
+def _over_window(part: str, spans: Spans) -> pl.Series:
     if part == TEXT:
-        said = pl.DataFrame({str(at): spans.pool.cells(column) for at, column in enumerate(stream.text or [TEXT])})
-        lines = said.select(pl.concat_str(pl.all(), separator=" ", ignore_nulls=True)).to_series()
-        lines = lines.str.slice(0, _LINE_LENGTH).set(is_missing(lines), None)
-        latest = pl.DataFrame({str(back): spans.row(lines, back) for back in range(_MOST_LINES)})
-        return latest.select(pl.concat_str(pl.all(), separator="; ", ignore_nulls=True).replace("", None)).to_series()
+        latest = (spans.row(spans.pool.messages, back) for back in range(_MOST_LINES))
+        return side_by_side(latest, "; ").replace("", None)
     (counted, _, level), (column, _, how) = part.rpartition("="), part.rpartition(" ")
     if counted:
         marked = spans.pool.cells(counted, _levels) == level

@@ -12,7 +12,7 @@ import polars as pl
 from evidencekit.cases import case_ids
 from evidencekit.errors import InputError
 from evidencekit.readers import Columns, columns
-from evidencekit.tables.arrays import coded
+from evidencekit.tables.arrays import coded, side_by_side
 
 _VALUE = "value."
 _PLACE = "place."
@@ -63,8 +63,7 @@ class Rows:
         """What each row is about, as written: its entity and the other columns that locate it."""
         if not self.places:
             return pl.repeat("", len(self), eager=True)
-        named = pl.DataFrame({str(at): cells for at, cells in enumerate(self.places.values())})
-        return named.select(pl.concat_str(pl.all(), separator=" / ", ignore_nulls=True)).to_series()
+        return side_by_side(self.places.values(), " / ")
 
     @cached_property
     def entities(self) -> tuple[pl.Series, np.ndarray]:

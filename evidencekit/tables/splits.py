@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from evidencekit.errors import InputError
-from evidencekit.tables.arrays import coded
+from evidencekit.tables.arrays import coded, dense_ranks
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import BY_FILE, BY_FOLDER, Spec, matches
 
@@ -28,11 +28,6 @@ class Split:
     """For each row, the group or stretch of neighbours that it belongs to."""
     method: str
     notes: list[str]
-
-
-def _ranks(values: pl.Series) -> np.ndarray:
-    """Numbers from 0, the same for equal values."""
-    return values.rank("dense").to_numpy().astype(np.int64) - 1
 
 
 def _originals(copies: np.ndarray) -> np.ndarray:
@@ -101,7 +96,7 @@ def split_rows(rows: Rows, spec: Spec, is_test: np.ndarray, copies: np.ndarray, 
     groups = coded(rows.about["group"].filter(free))[1].astype(np.int64)
     # Without a clock, a copy takes the place of its original in the file, so that the two stay together.
     originals = cache(lambda: _originals(copies[free]))
-    moments = _ranks(rows.about["time"].filter(free).fill_null(-np.inf)) if spec.time else originals()
+    moments = dense_ranks(rows.about["time"].filter(free).fill_null(-np.inf)) if spec.time else originals()
     notes = []
     if spec.group and groups.max() + 1 < len(shares):
         notes.append(f"{spec.group} makes fewer than {len(shares)} groups, too few to split by.")

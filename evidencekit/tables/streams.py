@@ -14,10 +14,11 @@ from evidencekit.readers import Store, Table, is_missing, parse_numbers, parse_t
 from evidencekit.readers.numbers import parse_quantities, respelt, written_unit
 from evidencekit.readers.table import Head
 from evidencekit.readers.times import in_nearest_year
-from evidencekit.tables.arrays import coded
+from evidencekit.tables.arrays import coded, side_by_side
 from evidencekit.tables.cells import as_names, column_cells, find_column, time_cells
 from evidencekit.tables.spec import Spec, Stream, fold, named_like
 
+_LINE_LENGTH = 200
 FROM = "from:"
 """Before a stream's name, it names the column that says which of its rows a case took."""
 
@@ -130,6 +131,12 @@ class Pool:
         (assets, asset), known = coded(self.placed["key"]), microseconds(self.placed["time"].to_numpy())
         moments, moment = np.unique(known, return_inverse=True)
         return assets, known, moments, asset.astype(np.int64) * (len(moments) + 1) + moment
+
+    @cached_property
+    def messages(self) -> pl.Series:
+        """Each row's text, cut short."""
+        lines = side_by_side(map(self.cells, self.feeds[0].stream.text or ["text"]), " ")
+        return lines.str.slice(0, _LINE_LENGTH).set(is_missing(lines), None)
 
     def cells(self, name: str, read: Callable[[pl.Series], pl.Series] = pl.Series.clone) -> pl.Series:
         if (name, read) not in self._cells:

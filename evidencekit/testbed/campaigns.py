@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from .events import DISTURBANCES, QUIET_STEPS, Event, EventType, draw_intensity, event_type, place_event
+from .events import DISTURBANCES, QUIET_STEPS, Event, EventType, draw_intensity, draw_span, event_type, place_event
 from .layout import HOSTS
 
 STAGED_STEPS = 96
@@ -78,8 +78,7 @@ def staged_schedule(rng: np.random.Generator) -> Iterator[tuple[list[Campaign], 
         campaigns += [draw_campaign(str(rng.choice(list(THREATS))), sites.pop(), False, rng) for _ in range(_GIVEN_UP)]
         disturbances = []
         for kind in (DISTURBANCES[at] for at in rng.integers(len(DISTURBANCES), size=_DISTURBANCES)):
-            duration = int(rng.integers(*_DISTURBANCE_STEPS, endpoint=True))
-            start = int(rng.integers(QUIET_STEPS, STAGED_STEPS - duration, endpoint=True))
+            start, duration = draw_span(_DISTURBANCE_STEPS, STAGED_STEPS, rng)
             site = HOSTS.index(rng.choice(kind.hosts))
             disturbances.append(place_event(kind, site, start, duration, draw_intensity(rng), rng))
         yield campaigns, disturbances

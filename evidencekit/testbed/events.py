@@ -80,9 +80,14 @@ class Event:
 
 def draw_event(kind: EventType, site: int, rng: np.random.Generator) -> Event:
     """Attacks and disturbances share these distributions, so that timing and shape cannot tell them apart."""
-    duration = int(rng.integers(*_DURATION_STEPS, endpoint=True))
-    start = int(rng.integers(QUIET_STEPS, STEPS - duration, endpoint=True))
+    start, duration = draw_span(_DURATION_STEPS, STEPS, rng)
     return place_event(kind, site, start, duration, draw_intensity(rng), rng)
+
+
+def draw_span(durations: tuple[int, int], steps: int, rng: np.random.Generator) -> tuple[int, int]:
+    """A start and a duration within an episode of so many steps."""
+    duration = int(rng.integers(*durations, endpoint=True))
+    return int(rng.integers(QUIET_STEPS, steps - duration, endpoint=True)), duration
 
 
 def draw_intensity(rng: np.random.Generator) -> float:

@@ -96,13 +96,7 @@ def build(
             scratch / "build.json", Built(prepared.spec.model_dump(exclude_defaults=True), decision, seed, summary)
         )
 
-    inputs = {
-        "data": [file_identity(path, given) for path in files],
-        "test files": [file_identity(path, given) for path in tests],
-        "spec": given.model_dump(by_alias=True, exclude_defaults=True),
-        "benign values": benign,
-        "seed": seed,
-    }
+    inputs = table_inputs(files, tests, given, benign, paths=True) | {"seed": seed}
     if "build" in folder.stages() and not overwrite:
         inputs |= _equivalents(folder, inputs, given)
     folder.ensure("build", inputs, make, overwrite, preset=settings)
@@ -123,10 +117,24 @@ def check_enough(side: np.ndarray) -> int:
     return trained
 
 
-def file_identity(path: Path, spec: Spec) -> list[str]:
-    """A file's path, then what makes it the same input: its hash, and its name if labels or groups come from it."""
+def table_inputs(
+    files: list[Path], tests: list[Path], spec: Spec, benign: list[str], paths: bool = False
+) -> dict[str, Any]:
+    """What makes two runs' data the same: each file's hash, and its name if labels or groups come from it.
+
+    With `paths`, each file's own comes first.
+    """
     named = spec.group == BY_FOLDER or (spec.label is not None and spec.label.column is None)
-    return [str(path), file_hash(path), *(path.absolute().parts[-2:] if named else ())]
+
+    def identity(file: Path) -> list[str]:
+        return [*[str(file)] * paths, file_hash(file), *(file.absolute().parts[-2:] if named else ())]
+
+    return {
+        "data": list(map(identity, files)),
+        "test files": list(map(identity, tests)),
+        "spec": spec.model_dump(by_alias=True, exclude_defaults=True),
+        "benign values": benign,
+    }
 
 
 def built_from(paths: list[Path], hashes: Sequence[str]) -> list[str]:

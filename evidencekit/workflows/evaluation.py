@@ -169,7 +169,7 @@ def _evaluate(
     labels = known + unseen
     grouped = about["group"].n_unique() >= _FEWEST_GROUPS
     units = about["group"].rank("dense").to_numpy() if grouped else np.random.default_rng(0).permutation(len(index))
-    classes = about["label"].replace_strict(labels, range(len(labels))).to_numpy()
+    classes = encoded.rows.classes(labels)[index]
     truth = Truth([spec.answer(label) for label in labels], classes, weights, units)
 
     log.info("Scoring %s cases of %s", f"{len(index):,}", name)

@@ -19,10 +19,11 @@ from evidencekit.qa_builders.dataset import class_decision
 from evidencekit.qa_builders.prepare import Prepared, prepare
 from evidencekit.runs import FOR_REASONER, FUSION, FUSION_MODEL, REPORT, SPEC, RunFolder, file_hash, write_json
 from evidencekit.saving import check_page, write_text
+from evidencekit.tables.casting import repair_notes
 from evidencekit.tables.spec import Spec
 from evidencekit.tables.splits import SPLITS
 from evidencekit.workflows.arguments import PathLike, Paths, as_list, as_paths, check_range, check_seed
-from evidencekit.workflows.building import check_enough, file_identity, files_outside, given_spec
+from evidencekit.workflows.building import check_enough, files_outside, given_spec, table_inputs
 
 if TYPE_CHECKING:
     from evidencekit.classifiers.fusion.study import Study
@@ -81,11 +82,7 @@ def fusion_train(
         strikes = None if truth is None else strike_rows(prepared, truth)
         _train(scratch, study, prepared, strikes, size, effort, false_alarm_rate, seed)
 
-    inputs = {
-        "data": [file_identity(path, given)[1:] for path in files],
-        "test files": [file_identity(path, given)[1:] for path in tests],
-        "spec": given.model_dump(by_alias=True, exclude_defaults=True),
-        "benign values": as_list(benign),
+    inputs = table_inputs(files, tests, given, as_list(benign)) | {
         "topology": topology and file_hash(Path(topology)),
         "false-alarm rate": false_alarm_rate,
     }
@@ -183,20 +180,18 @@ def _train(
     log.info("Training on %s of %s", counted(len(study.lesson.train), "window"), ", ".join(layout.encoders))
     fusion, test = study.train(effort, seed), Trial(study, prepared.rows, prepared.split, spec, strikes)
     log.info("Testing, beside gradient boosting")
-    judged, majority = (
-        fusion.judge(study.lesson.windows, test.index),
-        np.tile(study.contents.shares, (len(test.index), 1)),
-    )
+    judge = test.judge(fusion)
+    judged, majority = judge(test.index), np.tile(study.contents.shares, (len(test.index), 1))
     notes = [*prepared.notes, *study.notes]
     notes += [f"Left out as a leak: {leak.name} ({leak.reason})." for leak in prepared.leaks]
-    notes += [f"Repairs: {'; '.join(f'{how} {n:,}' for how, n in prepared.repairs.items())}."] * bool(prepared.repairs)
+    notes += repair_notes(prepared.repairs)
     if texts := [name for one in layout.modalities for name in one.texts]:
         notes.append(f"Read as text: {', '.join(texts)}. Ignore any that is written after the event.")
     if not fusion.contents.signal:
         notes.append("Warning: on validation the detector does no better than chance, so every verdict needs review.")
     if len(fitted := affordable(study.lesson)) < len(study.lesson.train):
         notes.append(f"To save time, boosting was fitted on {len(fitted):,} of the training windows.")
-    warnings, timelines = test.warnings(fusion) if spec.time or spec.entity else (None, [])
+    warnings, timelines = test.warnings(judge) if spec.time or spec.entity else (None, [])
     found = Findings(
         spec.simulated,
         prepared.split.method,
@@ -219,7 +214,7 @@ def _train(
     fusion.save(scratch / FUSION_MODEL)
     (scratch / FOR_REASONER).mkdir()
     named = identity_of(scratch / FUSION_MODEL)
-    test.for_reasoner(fusion).marked(named, spec.simulated).write_csv(scratch / FOR_REASONER / "outputs.csv")
+    test.for_reasoner(judge).marked(named, spec.simulated).write_csv(scratch / FOR_REASONER / "outputs.csv")
     (scratch / SPEC).write_text(spec.to_toml(), encoding="utf-8")
     write_json(scratch / _FINDINGS, found)
 

@@ -7,7 +7,7 @@ import polars as pl
 from evidencekit.classifiers import stored
 from evidencekit.classifiers.framework import require_tensorflow
 from evidencekit.classifiers.pmu.images import SUFFIXES
-from evidencekit.ensembles import Outputs, as_cells
+from evidencekit.ensembles import Outputs
 from evidencekit.errors import InputError
 from evidencekit.readers import find_files
 from evidencekit.runs import AUDIT, DETECTORS, FUSION, PMU, PMU_MODELS, RunFolder
@@ -36,10 +36,6 @@ def outputs(run: PathLike, data: Paths, out: PathLike | None = None, *, overwrit
     return frame
 
 
-def _origins(names: list[str]) -> pl.DataFrame:
-    return pl.DataFrame({"origin": as_cells(pl.Series(names))})
-
-
 def _of_rows(run: Path, data: Paths) -> pl.DataFrame:
     require_tensorflow()
     from evidencekit.classifiers.tabular.ensemble import TableEnsemble
@@ -48,15 +44,18 @@ def _of_rows(run: Path, data: Paths) -> pl.DataFrame:
     spec = Spec.model_validate(ensemble.contents.spec)
     rows, repairs = load_rows(read_all(as_paths(data), spec), spec, labelled=False)
     log_repairs(repairs)
-    made = ensemble.outputs(pl.DataFrame(dict(rows.values)), _origins(rows.ids().to_list()))
-    return made.marked(stored.identity(AUDIT, made.members, run / DETECTORS), spec.simulated)
+    made = ensemble.outputs(pl.DataFrame(dict(rows.values)), rows.ids().to_frame("origin"))
+    return made.marked(stored.identity(AUDIT, stored.model_files(made.members, run / DETECTORS)), spec.simulated)
 
 
 def _of_events(run: Path, data: Paths) -> pl.DataFrame:
     classifier, _, pictures, seen = seen_by(run, data)
-    about, members = _origins([picture.source for picture in pictures]), tuple(classifier.members)
+    about, members = pl.DataFrame({"origin": [picture.source for picture in pictures]}), tuple(classifier.members)
     made = Outputs(members, classifier.classes, classifier.probabilities(seen), seen.measurements, about)
-    return made.marked(stored.identity(PMU, members, run / PMU_MODELS), any(picture.simulated for picture in pictures))
+    return made.marked(
+        stored.identity(PMU, stored.model_files(members, run / PMU_MODELS)),
+        any(picture.simulated for picture in pictures),
+    )
 
 
 def _of_windows(run: Path, data: Paths) -> pl.DataFrame:

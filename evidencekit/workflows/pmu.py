@@ -113,7 +113,7 @@ def pmu_train(
         classifier = study.fit(np.arange(len(y)), (seed + folds + 1) % 2**31)[0]
         classifier.save(scratch / PMU_MODELS)
         (scratch / FOR_REASONER).mkdir()
-        named = stored.identity(PMU, classifier.members, scratch / PMU_MODELS)
+        named = stored.identity(PMU, stored.model_files(classifier.members, scratch / PMU_MODELS))
         outputs.marked(named, simulated).write_csv(scratch / FOR_REASONER / "outputs.csv")
         write_json(scratch / _FIGURES, found)
         (scratch / REPORT).write_text(render_scenarios(found, study), encoding="utf-8")

@@ -22,11 +22,12 @@ from evidencekit.progress import log
 from evidencekit.qa_builders.prepare import Prepared, prepare
 from evidencekit.runs import AUDIT, DETECTORS, FOR_REASONER, REPORT, SPEC, RunFolder, file_hash, write_json
 from evidencekit.tables.arrays import thinned, varies
+from evidencekit.tables.casting import repair_notes
 from evidencekit.tables.reading import read_all
 from evidencekit.tables.spec import Spec
 from evidencekit.tables.splits import SPLITS, TEST, TRAIN, VALIDATION
 from evidencekit.workflows.arguments import PathLike, Paths, as_list, as_paths, check_range, check_seed
-from evidencekit.workflows.building import check_enough, file_identity, files_outside, given_spec
+from evidencekit.workflows.building import check_enough, files_outside, given_spec, table_inputs
 
 if TYPE_CHECKING:
     from evidencekit.classifiers.tabular.audit import OwnRows
@@ -100,13 +101,7 @@ def robustness(
     def make(scratch: Path) -> None:
         _audit(prepare(files, tests, given, benign, seed), [*files, *tests], model, options, scratch)
 
-    inputs = {
-        "data": [file_identity(path, given)[1:] for path in files],
-        "test files": [file_identity(path, given)[1:] for path in tests],
-        "spec": given.model_dump(by_alias=True, exclude_defaults=True),
-        "benign values": benign,
-        "model": _model_identity(model),
-    }
+    inputs = table_inputs(files, tests, given, benign) | {"model": _model_identity(model)}
     folder.ensure(AUDIT, inputs | vars(options), make, overwrite)
     folder.restore(REPORT, lambda: _page(folder))
     return folder.read(_FIGURES, TableAudit)
@@ -181,7 +176,7 @@ def _audit(prepared: Prepared, files: list[Path], model: Any, options: _Options,
     ensemble.save(scratch / DETECTORS)
     staged = ensemble.staged(threat, cells[TEST], test.y, options.seed)
     (scratch / FOR_REASONER).mkdir()
-    named = stored.identity(AUDIT, contents.members, scratch / DETECTORS)
+    named = stored.identity(AUDIT, stored.model_files(contents.members, scratch / DETECTORS))
     staged.marked(named, spec.simulated).write_csv(scratch / FOR_REASONER / "outputs.csv")
     write_json(scratch / FOR_REASONER / "fingerprints.json", ensemble.fingerprints(threat, held, options.seed))
     write_json(scratch / _FIGURES, audit)
@@ -231,4 +226,4 @@ def _notes(prepared: Prepared, attacked: Threat, tested: int, own: OwnRows | Non
     for reason in dict.fromkeys(leak.reason for leak in prepared.leaks):
         names = ", ".join(leak.name for leak in prepared.leaks if leak.reason == reason)
         notes.append(f"Left out of the networks ({reason}): {names}.")
-    return [*notes, *prepared.notes, *(f"Repaired: {repair} ({n:,})." for repair, n in prepared.repairs.items())]
+    return [*notes, *prepared.notes, *repair_notes(prepared.repairs)]

@@ -3,18 +3,20 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from evidencekit.ensembles import ATTACK, CLASS, NONE, Outputs
-from evidencekit.llm.calibration import Calibration, decide
+from evidencekit.llm.calibration import alarm_threshold, decide
 from evidencekit.progress import log
+from evidencekit.tables.baselines import fit_boosting
 from evidencekit.tables.splits import TRAIN, VALIDATION
 from evidencekit.threats import UNKNOWN
 
@@ -27,19 +29,12 @@ _MOST_ROWS = 40_000
 type _Fit = Callable[[np.ndarray, np.ndarray, int], Any]
 
 
-def _boosting(x: np.ndarray, y: np.ndarray, seed: int) -> HistGradientBoostingClassifier:
-    # The library stops early on large tables, but its stratified hold-out fails on a class of one row.
-    stopping = "auto" if np.unique(y, return_counts=True)[1].min() > 1 else False
-    settings = {"l2_regularization": 1.0, "max_features": 0.3, "early_stopping": stopping, "random_state": seed}
-    return HistGradientBoostingClassifier(**settings).fit(x, y)
-
-
 _LEARNERS: dict[str, _Fit] = {
     "logistic_regression": lambda x, y, _: LogisticRegression(max_iter=200).fit(x, y),
     "random_forest": lambda x, y, seed: RandomForestClassifier(min_samples_leaf=2, n_jobs=-1, random_state=seed).fit(
         x, y
     ),
-    "boosting": _boosting,
+    "boosting": partial(fit_boosting, max_features=0.3),
     "mlp": network,
 }
 TRAINED = tuple(_LEARNERS)
@@ -133,5 +128,5 @@ class Learners:
         model = fit(self._x[self._train], y[self._train], self._seed)
         attacks, harmless = model.classes_ != NONE, self._held[y[self._held] == NONE]
         scores = model.predict_proba(self._x[harmless])[:, attacks].sum(axis=1) if len(harmless) else []
-        threshold = Calibration(1, [], [[s, 1] for s in sorted(scores, reverse=True)]).alarm_threshold(budget)
+        threshold = alarm_threshold([[score, 1] for score in sorted(scores, reverse=True)], budget)
         return model.classes_[decide(model.predict_proba(x), attacks.tolist(), threshold)]
