@@ -53,6 +53,9 @@ FORMS = {
     "invisible marks": spelt("label", lambda label: f"\u200e{label}\u200b").replace("volts", "volts\u200b"),
     "ruled header": f"{HEAD}\n----,-----,----,-----\n{BODY}",
     "average row": f"{HEAD}\n{BODY}Average,3.5,,\n",
+    "rows of totals": f"{HEAD}\n{BODY}Summe,420,,\nMittelwert,3.5,,\n",
+    "full-width letters": LOG.write_csv().replace("007", "\uff10\uff10\uff17", 1),
+    "points in the time of day": timed("%-d.%-m.%Y %H.%M.%S"),
     "a.m.": timed("%d/%m/%Y %I:%M:%S %p").replace("AM", "a.m.").replace("PM", "p. m."),
     "Apache": timed("%d/%b/%Y:%T +0000"),
     "Kibana": timed("%b %d, %Y @ %T.000"),
@@ -154,3 +157,41 @@ def test_a_waveform_passes_midnight_in_either_order_of_day_and_month(save, spell
     times = pl.Series([datetime(2024, 3, 4) + timedelta(milliseconds=at - 118) for at in AT.tolist()])
     read = read_recording(save(pl.DataFrame({"time": times.dt.strftime(spelling), "Va": VOLTS}).write_csv()))
     np.testing.assert_allclose(read.times, AT / 1000, atol=1e-6)
+
+
+def test_points_that_may_mark_thousands_are_refused_beside_whole_numbers(save):
+    with pytest.raises(InputError, match="whether the point marks decimals or thousands"):
+        build(save(spelt("volts", lambda value: f"{round(value):,}".replace(",", "."), ";")))
+    fixed = build(save(spelt("volts", lambda value: f"{1 + abs(value) / 100:.3f}", ";")))
+    np.testing.assert_allclose(fixed.rows.values["volts"], 1 + abs(VOLTS) / 100)
+
+
+def test_times_that_a_spreadsheet_rounded_are_named(save):
+    rounded, spec = save(spelt("time", lambda time: "1.71041E+12"), "new.csv"), build(save(LOG.write_csv())).spec
+    assert "No time is used, since time is 1.71041E+12 on every row." in build(rounded).notes
+    [(repair, count)] = load_rows(read_all([rounded], spec), spec, labelled=False)[1].items()
+    assert "a spreadsheet rounded" in repair and count == len(AT)
+
+
+def test_another_unit_under_the_header_is_named(save):
+    spec = build(save(f"{HEAD}\n,V,,\n{BODY}")).spec
+    repairs = load_rows(read_all([save(f"{HEAD}\n,[kV],,\n{BODY}")], spec), spec, labelled=False)[1]
+    assert repairs == {"unit rows": 1, "files that give volts in kV, which is read as V and not converted": 1}
+
+
+def test_label_windows_take_windows_paths_and_one_without_rows_is_named(save, tmp_path):
+    windows = [
+        {"start": "2024-03-14 11:00", "end": "2024-03-14 11:29", "value": "dos", "files": rf"{tmp_path.name}\LOG.CSV"},
+        {"start": "2024-03-14 16:00", "end": "2024-03-14 16:29", "value": "scan"},
+    ]
+    built = build(save(LOG.drop("label").write_csv()), given=Spec(label=Label(windows=windows)))
+    assert built.rows.about["label"].to_list() == ["dos"] * 30 + ["normal"] * 90
+    assert any(note.startswith("No row lies in 1 label window, such as 'scan'") for note in built.notes)
+
+
+def test_a_waveform_keeps_its_header_above_a_sparse_row_and_names_an_empty_channel(save):
+    rows = [f"{at / 1000},{value},{-value}," for at, value in enumerate(VOLTS[1:], 1)]
+    read = read_recording(save("\n".join(["Rate,1000,,", "time,Va,Ia,Vb", "0,,,", *rows])))
+    assert [channel.name for channel in read.channels] == ["Va", "Ia"]
+    np.testing.assert_allclose(read.values[0], [np.nan, *VOLTS[1:]], rtol=1e-6)
+    assert read.notes == ("Not read, since they hold few numbers or none: Vb.",)

@@ -114,13 +114,16 @@ def find_decimal(
         if readable["."] != readable[","]:
             votes[best] += 1
         elif name in commas:
-            doubtful = doubtful or (name, marked[0])
+            doubtful = doubtful or (name, marked[0], "comma")
+        elif separator == ";" and len(marked) > 1 and column.str.contains("^-?[0-9]{1,3}$").any():
+            # Decimals of a fixed length would be on the whole numbers too.
+            doubtful = doubtful or (name, marked[0], "point")
     if votes["."] != votes[","]:
         return max(votes, key=votes.__getitem__)
     if doubtful and separator not in (",", None):
         raise InputError(
-            f"{source} has {doubtful[1]!r} in column {doubtful[0]!r} and nothing to show whether the comma marks "
-            "decimals or thousands; save it with decimal points and no thousands marks."
+            f"{source} has {doubtful[1]!r} in column {doubtful[0]!r} and nothing to show whether the {doubtful[2]} "
+            "marks decimals or thousands; save it with commas between cells, decimal points and no thousands marks."
         )
     return "," if votes[","] and separator == ";" else None
 

@@ -19,6 +19,8 @@ from .header import Heading, Row, find_heading
 from .limits import MAX_CELL_LENGTH, check_cell_length, check_shape
 from .numbers import find_decimal
 
+_TOTAL = r"(?i)^(grand total|total[se]?|totaal|sum(a|me)?|somme|gesamt(ergebnis)?|average|mean|mittelwert|moyenne):?$"
+
 
 @dataclass(frozen=True)
 class Head:
@@ -88,10 +90,14 @@ class _Body:
             self.repairs[words] += int(repeats.sum())
             keep = keep.filter(~repeats)
         if grid.names is None and len(keep):
-            totals = cells.to_series(0)[keep].str.contains("(?i)^(grand total|totals?|sum|average|mean):?$")
-            self.totals += int(totals.sum())
-            if last and totals[-1] and self.totals == 1 and self.height + len(keep) > 1:
-                keep, self.repairs["total rows"] = keep.head(-1), 1
+            firsts = cells.to_series(0)[keep]
+            self.totals += int(firsts.str.contains(_TOTAL).sum())
+            ending = firsts.tail(self.totals).drop_nulls()
+            # A word that recurs, or that stands above data, is a value.
+            if last and 0 < ending.filter(ending.str.contains(_TOTAL)).n_unique() == self.totals < self.height + len(
+                keep
+            ):
+                keep, self.repairs["total rows"] = keep.head(-self.totals), self.totals
         if len(keep) < cells.height:
             cells, padding = cells[keep], {at: counts.gather(keep) for at, counts in padding.items()}
         if grid.widths is not None:
@@ -157,7 +163,7 @@ def read_rows(
     units = {name: unit.strip("[]()") for name, at in columns.items() if head.units and (unit := head.units[int(at)])}
     commas = {name for name, at in columns.items() if at in body.commas}
     # Later rows may bring the first comma, and what came before has a say in what it means.
-    if head.decimal is None and cells and (commas or growing):
+    if head.decimal is None and cells and (commas or growing or separator == ";"):
         marked = _having(by_position(list(cells.values())), "[.,]") if growing else None
         telling = cells.only(name for at, name in enumerate(cells) if marked is None or str(at) in marked)
         head = replace(head, decimal=find_decimal(source, telling, commas, separator))

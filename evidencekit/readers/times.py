@@ -32,6 +32,7 @@ RESPELLINGS = {
     r"^([0-9]{4}) ?[年년] ?([0-9]{1,2}) ?[月월] ?([0-9]{1,2}) ?[日일]": "$1-$2-$3",
     r"^([0-9]{2}/[a-z]{3}/[0-9]{4}):": "$1 ",
     r"([0-9]{2}:[0-9]{2}:[0-9]{2}):([0-9]{3})$": "$1.$2",
+    r"([0-9] [0-9]{1,2})\.([0-9]{2})\.([0-9]{2})$": "$1:$2:$3",
     r"([ap])\. ?m\.": "${1}m",
     r"^(?:[a-z]{3} )?([a-z]{3} [0-9]{1,2}) ([0-9:.]{8,}) ([0-9]{4})$": "$1 $3 $2",
     r"^([0-9]{1,2}:[0-9]{2})": "1970-01-01 $1",
@@ -72,7 +73,7 @@ def parse_times(
         expected = f"does not match {format!r}" if format else "cannot be read as a time like the rest"
         raise InputError(
             f"Column {cells.name!r} has {unread[0][:60]!r}, which {expected}; "
-            "correct the value or set time_format in the spec."
+            "write it as 2024-03-14 15:04:05, or set time_format in the spec."
         )
     return seconds.alias(cells.name)
 
@@ -152,7 +153,7 @@ def _written(text: pl.Series, name: str, settled: bool | None) -> pl.Series:
     if len(doubtful) and settled is None:
         raise InputError(
             f"Column {name!r} has dates such as {doubtful[0]!r} that do not show whether the day or the month comes "
-            "first; set day_first or time_format in the spec."
+            "first; write them as 2024-03-14, or set day_first or time_format in the spec."
         )
     return day_first if settled else month_first
 

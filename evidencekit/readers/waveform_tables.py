@@ -53,11 +53,13 @@ def from_grid(grid: Grid, timed: bool) -> Recording:
         raise InputError(f"{source} has only times or counters; give a table with voltage samples too.")
     channels = tuple(Channel(name, _unit(table, name)) for name in names)
     values = as_readings(np.stack([numbers[name] for name in names]))
+    unread = [name for name in table.cells if name not in numbers and name != clock]
+    notes = (f"Not read, since they hold few numbers or none: {', '.join(unread[:10])}.",) * bool(unread)
     if clock is None or not timed:
-        return Recording(source, channels, values, separate=numbered)
+        return Recording(source, channels, values, separate=numbered, notes=notes)
     stamps = column_seconds(table, clock, numbers.get(clock))
     known = np.isfinite(stamps)
-    notes = () if known.all() else (f"Rows with no time are left out ({np.count_nonzero(~known):,}).",)
+    notes += () if known.all() else (f"Rows with no time are left out ({np.count_nonzero(~known):,}).",)
     return Recording(source, channels, values[:, known], steady_times(source, stamps[known]), notes=notes)
 
 
@@ -75,7 +77,10 @@ def waveform_table(grid: Grid) -> Table:
     words = (~is_missing(cells).to_numpy() & ~numeric).reshape(top.width, -1).sum(axis=0)
     is_data = counts * 2 > counts.max()
     first = int(np.argmax(is_data))
-    start = max(np.flatnonzero(counts[:first]) + 1, default=0)
+    # Under a header, the first rows of data may be mostly blank.
+    under = max(np.flatnonzero(words[:first]) + 1, default=0)
+    sparse = under and words[under - 1] > 1 and not counts[under - 1]
+    start = max(np.flatnonzero(counts[: under if sparse else first]) + 1, default=0)
     headed = words[start:first].any() and (words[start:first].max() > 1 or counts[first] <= 2)
     start = start if headed else first
     grid = replace(grid, cells=grid.cells[start:], widths=None if grid.widths is None else grid.widths[start:])

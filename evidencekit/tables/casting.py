@@ -135,6 +135,9 @@ def _numbers(cells: pl.Series, names: Sequence[str], table: Table, spec: Spec, r
             "a category in the spec."
         )
     for at, name in enumerate(names):
+        written, unit = table.units.get(find_column(table, name) or name), spec.columns[name].unit
+        if written and unit and written != unit:
+            repairs[f"files that give {name} in {written}, which is read as {unit} and not converted"] += 1
         if codes := spec.columns[name].missing:
             coded_blank[at] = np.isin(numbers[at], codes)
     unusable = {

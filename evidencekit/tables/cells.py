@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
+from string import ascii_letters, digits
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,8 @@ from evidencekit.tables.spec import INVISIBLE, Spec, fold
 
 _FEW = 10_000
 _DAY = 86_400
+_PLAIN = {"\u00a0": " "} | {chr(ord(plain) + 0xFEE0): plain for plain in ascii_letters + digits}
+"""For the no-break space, and full-width letters and digits."""
 
 
 def find_column(table: Table, name: str) -> str | None:
@@ -40,7 +43,7 @@ def as_names(cells: pl.Series) -> pl.Series:
     if cells.str.contains(r'[^\x00-\x7f]|^="').any():
         # A name is written ="007" to keep Excel from making a number of it.
         cells = cells.str.strip_chars(INVISIBLE).str.replace(r'^="([^"]*)"$', "$1")
-        cells = cells.str.replace_all("\u00a0", " ", literal=True).str.normalize("NFC")
+        cells = cells.str.replace_many(_PLAIN).str.normalize("NFC")
     return cells.set(is_missing(cells), None).str.replace(r"^(-?\d+)[.,]0+$", "$1").alias(name)
 
 
@@ -62,9 +65,13 @@ def row_times(table: Table, spec: Spec) -> pl.Series:
 def doubts_of_clock(table: Table, spec: Spec, seconds: pl.Series) -> dict[str, int]:
     """How many of its `row_times` may mean something other than what they were read as, by the doubt and its cure."""
     known = seconds.drop_nulls().to_numpy()
-    if not spec.time or not len(known) or known.max() >= _DAY:
+    if not spec.time or not len(known):
         return {}
-    if column_cells(table, spec.time[-1]).alias("cell").str.contains(":", literal=True).any():
+    cells = column_cells(table, spec.time[-1]).alias("cell")
+    if known.max() >= _DAY:
+        rounded = cells.str.contains(r"^[0-9](?:[.,][0-9]{1,5})?E\+1[0-9]$").sum()
+        return {"times that a spreadsheet rounded, as to 1.7E+12 (save them with all their digits)": int(rounded)}
+    if cells.str.contains(":", literal=True).any():
         midnights = np.count_nonzero((known[:-1] >= _DAY - 3600) & (known[1:] < 3600))
         return {"midnights in times without a date, after which rows count as earlier (add the date)": int(midnights)}
     # Counted in days from 1900, these are the years 2000 to 2040.

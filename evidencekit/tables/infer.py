@@ -15,7 +15,7 @@ from evidencekit.tables.arrays import thinned, varies
 from evidencekit.tables.cells import as_names, column_cells, find_column, row_times, time_cells
 from evidencekit.tables.derive import Feature, derive
 from evidencekit.tables.joining import ROWS, TEXT
-from evidencekit.tables.labels import class_of, distinct_labels, guess_classes
+from evidencekit.tables.labels import class_of, distinct_labels, empty_windows, guess_classes
 from evidencekit.tables.roles import (
     Role,
     is_fraction_of_second,
@@ -56,7 +56,7 @@ def infer_spec(tables: Sequence[Table], tests: Sequence[Table], given: Spec, ben
     # A column that never varies cannot tell classes apart, so new data need not have it.
     columns = {name: said for name, said in inferred.spec.columns.items() if _varies(tables, name)}
     spec = _infer_classes([*tables, *tests], inferred.spec.but(columns=columns), benign, inferred.notes)
-    return Inferred(spec, inferred.roles, inferred.notes)
+    return Inferred(spec, inferred.roles, inferred.notes + empty_windows([*tables, *tests], spec))
 
 
 def infer_columns(tables: Sequence[Table], tests: Sequence[Table], given: Spec) -> Inferred:
@@ -134,6 +134,8 @@ def _infer_order(
         if time and numeric[time[0]] and _holds_time_codes(tables, time[0]):
             notes.append(f"{time[0]} holds codes for times, out of order, so it groups the rows and gives no history.")
             groups, time = groups or time, []
+        if not clocks and (still := next(filter(is_whole_clock, distinct), None)) and height > 1:
+            notes.append(f"No time is used, since {still} is {_gathered(tables, still)[0] or 'blank'} on every row.")
         spec = spec.but(time=time)
     if spec.time and not spec.time_format and not numeric.get(spec.time[0]) and spec.day_first is None:
         spec = spec.but(day_first=_infer_day_first(tables, spec, notes))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +9,10 @@ import polars as pl
 
 from evidencekit.cases import Kind
 from evidencekit.errors import InputError
+from evidencekit.progress import counted
 from evidencekit.readers import Table, bare_name, parse_times
 from evidencekit.tables.cells import as_names, column_cells, row_times
-from evidencekit.tables.spec import LabelClass, Spec, Surface, fold, matches
+from evidencekit.tables.spec import LabelClass, Spec, Surface, Window, fold, matches, named_like
 
 _BENIGN = re.compile(r"(normal|benign)(traffic|operation)?|no-?(events?|attack)|none|legit(imate)?|clean|ok|healthy")
 _BENIGN_BESIDE = {"0": "1", "false": "true", "no": "yes"}
@@ -51,15 +51,32 @@ def _window_labels(table: Table, spec: Spec) -> pl.Series:
         raise InputError("Labels by time window need a time column; set `time` in the spec.")
     times = row_times(table, spec).to_numpy()
     names, chosen = [None, spec.label.default], (~np.isnan(times)).astype(np.int32)
-    path = Path(table.source).absolute().as_posix()
     for window in spec.label.windows or []:
-        if any(fnmatchcase(path, f"*/{pattern}") or path == pattern for pattern in window.files):
-            start, end = parse_times(pl.Series("label.windows", [window.start, window.end]), day_first=spec.day_first)
-            if end < start:
-                raise InputError(f"The label window {window.value!r} ends before it starts; swap its two times.")
-            chosen[(times >= start) & (times <= end)] = len(names)
+        if named_like(table.source, window.files):
+            chosen[_within(times, window, spec)] = len(names)
             names.append(window.value)
     return pl.Series(names, dtype=pl.String).gather(chosen)
+
+
+def _within(times: np.ndarray, window: Window, spec: Spec) -> np.ndarray:
+    start, end = parse_times(pl.Series("label.windows", [window.start, window.end]), day_first=spec.day_first)
+    if end < start:
+        raise InputError(f"The label window {window.value!r} ends before it starts; swap its two times.")
+    return (times >= start) & (times <= end)
+
+
+def empty_windows(tables: Sequence[Table], spec: Spec) -> list[str]:
+    """A note, if any window labels no row. A slip in its zone or its files would teach an attack as normal."""
+    if not (empty := spec.label and spec.label.windows):
+        return []
+    for table in tables:
+        times = row_times(table, spec).to_numpy()
+        empty = [one for one in empty if not (named_like(table.source, one.files) and _within(times, one, spec).any())]
+    return [
+        f"No row lies in {counted(len(empty), 'label window')}, such as {one.value!r} from {one.start}; "
+        "check the times, their zone and `files`."
+        for one in empty[:1]
+    ]
 
 
 def class_of(value: str, classes: dict[str, LabelClass]) -> str | None:

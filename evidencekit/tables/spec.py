@@ -48,7 +48,8 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 def named_like(path: str, patterns: Iterable[str]) -> bool:
     """Whether the path ends like a pattern, whatever its letter case. A wildcard stays within one of its parts."""
-    return any(Path(path).absolute().match(pattern, case_sensitive=False) for pattern in patterns if pattern)
+    whole = Path(path.replace("\\", "/")).absolute()
+    return any(whole.match(pattern.replace("\\", "/"), case_sensitive=False) for pattern in patterns if pattern)
 
 
 class _Strict(BaseModel):
