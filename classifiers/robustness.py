@@ -91,6 +91,12 @@ def survivors(
     return held
 
 
+def _curve(attack: Callable, model: keras.Model, samples: Samples, held: dict[float, np.ndarray]) -> list[float]:
+    """Accuracy at each budget of `CURVE`. `held` says which samples are right at the budgets already tried."""
+    x, y, scale = samples.x, samples.y, samples.scale
+    return [float(np.mean(held[b] if b in held else ~attack(model, x, y, b * scale).success)) for b in CURVE]
+
+
 def measure(
     model: keras.Model, known: Samples, samples: Samples, few: int, epsilon: float, restarts: int, seed: int
 ) -> tuple[Robustness, np.ndarray]:
@@ -103,7 +109,7 @@ def measure(
     held["uap"] = ~_universal(model, known, samples, seed).success
     least = _least_rms(model, some)[1]
     curves = {
-        name: [float(np.mean(~attack(model, some.x, some.y, budget * some.scale).success)) for budget in CURVE]
+        name: _curve(attack, model, some, {0: right[:few], epsilon: held[name][:few]})
         for name, attack in (("fgsm", attacks.fgsm), ("pgd", partial(attacks.pgd, seed=seed)))
     }
     median = float(np.median(least[right[:few]])) if right[:few].any() else np.inf

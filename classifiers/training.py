@@ -19,6 +19,8 @@ _STEPS, _STRIDE = 5, 0.2
 _RESTARTED = 0.1
 """The share of attacks that start again from a random point. Starting from FGSM's teaches a model that pattern."""
 _LEVELS = 127
+_WORTH_XLA = 1000
+"""Steps that are sure to be taken. XLA takes seconds to compile one, and then saves a millisecond or a few on each."""
 
 
 def train(
@@ -51,7 +53,8 @@ def train(
         shifts = saved.pop("shifts")
         for name, value in saved.items():
             variables[name].assign(value.reshape(variables[name].shape))
-    step = _compiled_step(model, optimizer, phase.clean_weight)
+    patience = phase.epochs / 3 if held_loss else phase.epochs
+    step = _step_graph(model, optimizer, phase.clean_weight, xla=patience * steps > _WORTH_XLA)
     budgets = (phase.epsilon * scale).reshape(*scale.shape, *[1] * (x.ndim - scale.ndim)).astype(np.float32)
     least, best, kept = np.inf, 0, model.get_weights()
     for epoch in range(int(optimizer.iterations) // steps, phase.epochs):
@@ -73,14 +76,14 @@ def train(
             log.info("%s: epoch %d of %d, loss %.3f", model.name, epoch + 1, phase.epochs, np.mean(losses))
         if held_loss and (held := held_loss()) < least:
             least, best, kept = held, epoch, model.get_weights()
-        elif held_loss and epoch - best > phase.epochs / 3:
+        elif held_loss and epoch - best > patience:
             break
     if held_loss:
         model.set_weights(kept)
 
 
-def _compiled_step(model: keras.Model, optimizer: keras.Optimizer, clean_weight: float) -> Callable[..., tuple]:
-    @tf.function(jit_compile=True)
+def _step_graph(model: keras.Model, optimizer: keras.Optimizer, clean_weight: float, xla: bool) -> Callable[..., tuple]:
+    @tf.function(jit_compile=xla)
     def step(x: tf.Tensor, y: tf.Tensor, *attacked: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
         weights, shift = tf.ones(len(x)), None
         if attacked:

@@ -13,6 +13,7 @@ from art.attacks import evasion
 from art.estimators.classification import TensorFlowV2Classifier
 
 from evidencekit.classifiers import attacks
+from evidencekit.classifiers.attacks.losses import gradient
 from evidencekit.errors import InputError
 
 layers = keras.layers
@@ -213,6 +214,14 @@ def test_recurrent_and_attention_layers_are_attacked_without_changing_them():
     before, y = model.get_weights(), predicted(model, SIGNALS)
     assert attacks.pgd(model, SIGNALS, y, 1.0).success.all() and attacks.deepfool(model, SIGNALS, y).success.all()
     assert all((old == new).all() for old, new in zip(before, model.get_weights(), strict=True))
+
+
+def test_a_loss_with_columns_has_each_columns_gradient_also_through_a_recurrent_layer():
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((16, 2)), layers.LSTM(4), layers.Dense(3)])
+    together = tf.function(lambda x: gradient(model, x, None, lambda logits, _: logits)[1])(SIGNALS)
+    for column, slope in enumerate(together):
+        assert np.allclose(slope, gradient(model, tf.constant(SIGNALS), column, lambda z, at: z[:, at])[1], atol=1e-6)
 
 
 @pytest.mark.parametrize("xla", [False, True])

@@ -12,7 +12,7 @@ from evidencekit.errors import InputError
 from .domain import Domain, bounds, clipped, open_to
 from .graphs import BATCH_SIZE, batched, by_sample, flat, lengths
 from .inputs import count, number, samples, sizes
-from .losses import clearance, fooled, gradient, gradients, log_odds, logits_of, margin, own_and_rivals
+from .losses import clearance, fooled, gradient, log_odds, logits_of, margin, own_and_rivals
 from .results import Attacked, judge
 
 _HALVINGS = 8
@@ -52,13 +52,13 @@ def cross_nearest(
 def _to_nearest_plane(
     model: keras.Model, x: tf.Tensor, y: tf.Tensor, rivals: int, box: Sequence[tf.Tensor]
 ) -> tf.Tensor:
-    def leads(logits: tf.Tensor) -> list[tf.Tensor]:
+    def leads(logits: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         own, others = own_and_rivals(logits, y)
-        return tf.unstack(tf.math.top_k(others, min(rivals, logits.shape[1] - 1)).values - own[:, None], axis=1)
+        return tf.math.top_k(others, min(rivals, logits.shape[1] - 1)).values - own[:, None]
 
-    logits, slopes = gradients(model, x, leads)
-    slopes = [open_to(slope, x, box) for slope in slopes]
-    gaps = 2 * clearance(logits)[:, None] - tf.stack(leads(logits), axis=1)
+    logits, slopes = gradient(model, x, y, leads)
+    slopes = [open_to(slope, x, box) for slope in tf.unstack(slopes)]
+    gaps = 2 * clearance(logits)[:, None] - leads(logits, y)
     norms = tf.stack([lengths(slope) for slope in slopes], axis=1)
     nearest = tf.argmin(gaps / norms, axis=1)
     gap, norm, slope = (tf.gather(v, nearest, batch_dims=1) for v in (gaps, norms, tf.stack(slopes, axis=1)))

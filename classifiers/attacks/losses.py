@@ -48,21 +48,19 @@ def clearance(logits: tf.Tensor) -> tf.Tensor:
     return 1e-4 * tf.reduce_max(tf.abs(logits), axis=1) + 1e-6
 
 
-def gradients(
-    model: keras.Model, x: tf.Tensor, losses: Callable[[tf.Tensor], list[tf.Tensor]]
-) -> tuple[tf.Tensor, list[tf.Tensor]]:
-    """From one forward pass: the logits, and each sample's gradient of each of `losses(logits)`."""
+def gradient(model: keras.Model, x: tf.Tensor, y: tf.Tensor, loss: Loss) -> tuple[tf.Tensor, tf.Tensor]:
+    """The logits, and each sample's gradient of the loss. A loss with columns has one for each, on a new first axis."""
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(x)
         logits = logits_of(model, x)
-        values = losses(logits)
-    slopes = [tape.gradient(value, x) for value in values]
-    if slopes[0] is None:
-        raise InputError("The model passes no gradient to its input; attack a differentiable substitute instead.")
-    # A root or a norm has no slope at zero, and one NaN would spoil the sample for every later step.
-    return logits, [tf.where(tf.math.is_finite(slope), slope, 0.0) for slope in slopes]
+        values = loss(logits, y)
 
+    def slope_of(weights: tf.Tensor) -> tf.Tensor:
+        slope = tape.gradient(values, x, tf.broadcast_to(weights, tf.shape(values)))
+        if slope is None:
+            raise InputError("The model passes no gradient to its input; attack a differentiable substitute instead.")
+        # A root or a norm has no slope at zero, and one NaN would spoil the sample for every later step.
+        return tf.where(tf.math.is_finite(slope), slope, 0.0)
 
-def gradient(model: keras.Model, x: tf.Tensor, y: tf.Tensor, loss: Loss) -> tuple[tf.Tensor, tf.Tensor]:
-    logits, (slope,) = gradients(model, x, lambda logits: [loss(logits, y)])
-    return logits, slope
+    # In a loop the backward pass is traced once, and not once a column.
+    return logits, slope_of(1.0) if len(values.shape) == 1 else tf.map_fn(slope_of, tf.eye(values.shape[1]))

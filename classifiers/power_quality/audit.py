@@ -1,6 +1,7 @@
 """An ensemble under attack, before and after adversarial training: each member, and all of them at once."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -58,22 +59,38 @@ def audit(
     seed: int,
 ) -> Audit:
     """`known` are the signals from which the attacker makes a universal pattern."""
-    samples, transfer = as_samples(signals), {}
+    samples, models, transfer = as_samples(signals), _with_whole(after.members), {}
 
-    def measured(ensemble: Ensemble, when: str) -> dict[str, Robustness]:
+    def measured(when: str) -> dict[str, Robustness]:
         figures = {}
-        for name, model in _with_whole(ensemble.members).items():
+        for name, model in models.items():
             log.info("Attacking %s, %s adversarial training", name, when)
             figures[name], fooling = measure(model, as_samples(known), samples, _FEW, epsilon, restarts, seed)
-            if ensemble is after:
+            if when == "after":
                 odds = after.probabilities(fooling)
                 answers = dict(zip([*after.members, WHOLE], [*odds, odds.mean(axis=0)], strict=True))
                 transfer[name] = {other: float(np.mean(p.argmax(axis=1) == signals.y)) for other, p in answers.items()}
         return figures
 
-    figures = measured(after, "after"), measured(before, "before") if before else {}
+    robust, plain = measured("after"), {}
+    if before:
+        with _weights_of(before, after):
+            plain = measured("before")
     sizes = len(signals), min(_FEW, len(signals))
-    return Audit(*sizes, simulated, epsilon, float(np.median(samples.scale)), restarts, *figures, transfer)
+    return Audit(*sizes, simulated, epsilon, float(np.median(samples.scale)), restarts, robust, plain, transfer)
+
+
+@contextmanager
+def _weights_of(lender: Ensemble, borrower: Ensemble) -> Iterator[None]:
+    """The attacks are traced once for a model, which takes longer than running them on a few hundred signals."""
+    own = {name: model.get_weights() for name, model in borrower.members.items()}
+    try:
+        for name, model in borrower.members.items():
+            model.set_weights(lender.members[name].get_weights())
+        yield
+    finally:
+        for name, model in borrower.members.items():
+            model.set_weights(own[name])
 
 
 def _with_whole(members: Mapping[str, Any]) -> dict[str, Any]:

@@ -45,14 +45,15 @@ def _measure(windows: np.ndarray) -> dict[str, np.ndarray]:
     calm, rough = np.sqrt(np.quantile(step_power, [0.1, 0.8], axis=1))
     likeness = {lag: np.mean(left[..., lag:] * left[..., :-lag], axis=2) / power for lag in (1, 2, 3, PER_CYCLE // 2)}
     repeat = np.sum(left[:, 4:] * left[:, :-4], axis=2) / (PER_CYCLE * np.sqrt(power[:, 4:] * power[:, :-4]))
+    peakedness = np.mean((left**2) ** 2, axis=2) / power**2
     spectrum = np.abs(fft.rfft(x * np.hanning(SAMPLES).astype(np.float32))) * np.sqrt(8 / 3 / SAMPLES) + _FAINT
     floors = {name: np.median(spectrum[:, CYCLES * a : CYCLES * b], axis=1) for name, (a, b) in _BANDS.items()}
     return {
         "residue": usual,
         "quiet residue": quiet,
         "residue spread": loud / quiet,
-        "peakedness": np.median(np.mean(left**4, axis=2) / power**2, axis=1),
-        "least peakedness": np.quantile(np.mean(left**4, axis=2) / power**2, 0.15, axis=1),
+        "peakedness": np.median(peakedness, axis=1),
+        "least peakedness": np.quantile(peakedness, 0.15, axis=1),
         "smoothness": np.median(likeness[1], axis=1),
         "smoothness spread": np.ptp(np.quantile(likeness[1], [0.1, 0.9], axis=1), axis=0),
         "least smoothness": np.quantile(likeness[1], 0.1, axis=1),
@@ -68,7 +69,7 @@ def _measure(windows: np.ndarray) -> dict[str, np.ndarray]:
         "jump contrast": top / high,
         "calm step": calm,
         "step spread": rough / calm,
-        "step peakedness": np.median(np.mean(steps**4, axis=2) / step_power**2, axis=1),
+        "step peakedness": np.median(np.mean((steps**2) ** 2, axis=2) / step_power**2, axis=1),
         **{f"{name} floor": floor for name, floor in floors.items()},
         **{f"{name} tilt": floors[name] / floors["top"] for name in ("low", "middle", "high")},
     }

@@ -69,7 +69,7 @@ class Auditor:
         outcome = partial(Outcome.of, self._setting.classes, self._test.y, [a.answers[CLEAN] for a in assaults[PLAIN]])
         return TableAudit(
             self._setting,
-            {name: self._figures(assaults[name], curve(target, trainer.seed)) for name, target in targets.items()},
+            {name: self._figures(own, curve(targets[name], own[-1], trainer.seed)) for name, own in assaults.items()},
             {
                 name: {on: outcome([said[at] for said in trials]) for at, on in enumerate((CLEAN, "attacked"))}
                 for name, trials in poisoned.items()

@@ -64,13 +64,13 @@ def assault(target: Target, transferred: Sequence[np.ndarray], seed: int) -> Ass
     return Assault(inputs, answers, seconds, held if target.replay else threat.survivors(model, start, held, seed))
 
 
-def curve(target: Target, seed: int) -> list[float]:
-    """Accuracy under PGD at each multiple of the budget in `CURVE`."""
+def curve(target: Target, made: Assault, seed: int) -> list[float]:
+    """Accuracy under PGD at each multiple of the budget in `CURVE`. `made` is the assault with this seed."""
     start, threat = target.start, target.threat
-    tried = (
-        replace(threat, epsilon=times * threat.epsilon).attack("PGD", target.model, start, seed) for times in CURVE
-    )
-    return [float(np.mean(target.answers(x) == start.y)) for x in tried]
+    inputs = {0.0: start.x, 1.0: made.inputs["PGD"]}
+    for times in set(CURVE) - inputs.keys():
+        inputs[times] = replace(threat, epsilon=times * threat.epsilon).attack("PGD", target.model, start, seed)
+    return [float(np.mean(target.answers(inputs[times]) == start.y)) for times in CURVE]
 
 
 def substitute(own: Own, cells: pl.DataFrame, threat: Threat, trainer: Trainer) -> keras.Model:
