@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 from evidencekit.errors import InputError
 from evidencekit.runs import file_hash
 
-from .framework import require_tensorflow
+from .framework import load_tensorflow
 
 if TYPE_CHECKING:
     import keras
@@ -28,22 +28,22 @@ def reading(file: Path) -> Iterator[None]:
         raise InputError(f"{file} is missing or damaged; restore it, or train again with --overwrite.") from error
 
 
-def model_files(names: Collection[str], folder: Path) -> list[Path]:
+def _model_files(names: Collection[str], folder: Path) -> list[Path]:
     return [folder / f"{name}.keras" for name in names]
 
 
 def save_models(models: Mapping[str, keras.Model], folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    for model, file in zip(models.values(), model_files(models, folder), strict=True):
+    for model, file in zip(models.values(), _model_files(models, folder), strict=True):
         model.save(file)
 
 
 def load_models(names: Collection[str], folder: Path) -> dict[str, keras.Model]:
-    require_tensorflow()
+    load_tensorflow()
     import keras
 
     models = {}
-    for name, file in zip(names, model_files(names, folder), strict=True):
+    for name, file in zip(names, _model_files(names, folder), strict=True):
         with reading(file):
             models[name] = keras.saving.load_model(file, compile=False, safe_mode=True)
     return models
@@ -57,3 +57,7 @@ def load_arrays(file: Path) -> dict[str, np.ndarray]:
 def identity(kind: str, files: Iterable[Path]) -> str:
     """A name for these very weights. A reasoner's verdicts mean nothing on another ensemble's outputs."""
     return f"{kind}-{sha256(''.join(map(file_hash, files)).encode()).hexdigest()[:12]}"
+
+
+def models_identity(kind: str, names: Collection[str], folder: Path) -> str:
+    return identity(kind, _model_files(names, folder))

@@ -38,11 +38,10 @@ class Seen:
     def measurements(self) -> dict[str, np.ndarray]:
         """For a reasoner. A colour map has 256 colours, and an attack leaves it."""
         packed = (self.images @ np.array([1, 2**8, 2**16], np.int32)).reshape(len(self.images), -1)
+        roughness = [np.abs(np.diff(image.astype(int), axis=0)).mean() for image in self.images]
         return {
             "colours": np.array([len(np.unique(image)) for image in packed], float),
-            "roughness": np.array([np.abs(np.diff(image.astype(int), axis=0)).mean() for image in self.images]).round(
-                2
-            ),
+            "roughness": np.round(roughness, 2),
             "missing": (self.images == GREY).all(axis=3).mean(axis=(1, 2)).round(2),
         }
 

@@ -75,7 +75,7 @@ def read_contents(path: Path) -> Contents:
 
 
 def identity(path: Path) -> str:
-    return stored.identity("pq", stored.model_files(read_contents(path).members, path / ROBUST))
+    return stored.models_identity("pq", read_contents(path).members, path / ROBUST)
 
 
 def load_ensemble(path: str | os.PathLike[str] | None = None, *, plain: bool = False) -> Ensemble:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .labels import DEAD, NORMAL, OTHER
+from .labels import DEAD, NORMAL, OTHER, STEPS, TRANSIENTS
 from .measurements import INTERRUPTION, READINGS, SAG, STEP, SWELL, Measurements
 from .resampling import Waveforms
 from .timing import runs
@@ -15,8 +15,7 @@ from .window import EFFECTS, PER_CYCLE, SAMPLES
 from .windows import Windows
 
 _HYSTERESIS = 0.02
-_TRANSIENTS = ("impulsive_transient", "oscillatory_transient")
-_STEPS = [name for name, effects in EFFECTS.items() if {"sag", "swell", "interruption"}.intersection(effects)]
+_STEPPED = [name for name, effects in EFFECTS.items() if STEPS.intersection(effects)]
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def find_events(
     waves: Waveforms, rms: np.ndarray, windows: Windows, measured: Measurements, labels: np.ndarray, reasons: np.ndarray
 ) -> list[Event]:
     """An excursion of the RMS is an event, timed by that. So is each run of one label away from any excursion."""
-    stepped, taken, spans = np.isin(labels, [*_STEPS, OTHER]), labels == NORMAL, []
+    stepped, taken, spans = np.isin(labels, [*_STEPPED, OTHER]), labels == NORMAL, []
     # With the channels laid end to end, one search finds the windows of a span.
     width = waves.values.shape[1] + 2 * PER_CYCLE
     opens, closes = (windows.channel * width + edge for edge in (windows.start, windows.stop))
@@ -78,7 +77,7 @@ def find_events(
 def _is_kick(span: _Span, edges: np.ndarray) -> bool:
     """A fault's start and clearing jolt the healthy phases too, and that is no event of its own."""
     before, within = np.searchsorted(edges, [span.start - PER_CYCLE // 2, span.stop + PER_CYCLE // 2])
-    return span.label in _TRANSIENTS and len(span.among) <= 3 and bool(within > before)
+    return span.label in TRANSIENTS and len(span.among) <= 3 and bool(within > before)
 
 
 def _excursions(rms: np.ndarray) -> Iterator[tuple[int, int, int, str]]:

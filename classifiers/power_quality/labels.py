@@ -10,6 +10,8 @@ from .windows import Windows
 
 NORMAL, OTHER = "normal", "other"
 DEAD = "dead line"
+STEPS = {"sag", "swell", "interruption"}
+TRANSIENTS = ("oscillatory_transient", "impulsive_transient")
 _MARGIN = 0.01
 """How far short of a bound a step may measure, for noise and for a level that is not quite 1."""
 _RUNNER_UP = 0.1
@@ -62,7 +64,7 @@ def allowed(m: Measurements, classes: Sequence[str]) -> np.ndarray:
             continue
         for effect in effects:
             column &= shown[effect]
-        if not {"sag", "swell", "interruption"}.intersection(effects):
+        if not STEPS.intersection(effects):
             # A burst of any height is in the readings of one cycle only.
             brief = ("impulse" in effects) & (m.cycles_out < 1.2) & (m.transient > 1)
             column &= brief | _in_band(m, max([SWELL - 1, *(_REACH.get(effect, 0) for effect in effects)]))
@@ -128,8 +130,8 @@ def decide(
     reasons = np.where(labels == believed, "", "the measurements contradict the opinion").astype(object)
 
     peak, rings = fast
-    kind = np.where(rings, "oscillatory_transient", "impulsive_transient")
-    unseen = np.isin(labels, [NORMAL, "oscillatory_transient", "impulsive_transient"]) & (labels != kind)
+    kind = np.where(rings, *TRANSIENTS)
+    unseen = np.isin(labels, [NORMAL, *TRANSIENTS]) & (labels != kind)
     unseen &= (peak >= _TRANSIENT) & ((labels == NORMAL) | (peak > m.transient))
     labels[unseen], reasons[unseen] = (
         np.where(np.isin(kind, classes), kind, OTHER)[unseen],

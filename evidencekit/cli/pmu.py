@@ -8,10 +8,9 @@ import typer
 
 import evidencekit
 from evidencekit.cli import printing
-from evidencekit.cli.options import Json, Out, Overwrite, quietly
+from evidencekit.cli.options import Json, Out, Overwrite
 
 app = typer.Typer(help="Classify grid events from synchrophasors or pseudo-colour images.", no_args_is_help=True)
-app.callback()(quietly)
 
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the events, the folds, the training and the attacks.")]
 

@@ -7,7 +7,7 @@ import typer
 
 import evidencekit
 from evidencekit.cli import printing
-from evidencekit.cli.options import Json, quietly
+from evidencekit.cli.options import Json
 from evidencekit.cli.pq_classify import classify
 
 app = typer.Typer(
@@ -23,9 +23,6 @@ Peak = Annotated[float | None, typer.Option(metavar="VALUE", help="The peak that
 Epsilon = Annotated[float, typer.Option(metavar="SHARE", help="The attack's peak, over each signal's deviation.")]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the signals, the training and the attacks.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
-
-
-app.callback()(quietly)
 
 
 @app.command()

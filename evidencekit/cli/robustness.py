@@ -7,7 +7,7 @@ import typer
 
 import evidencekit
 from evidencekit.cli import printing
-from evidencekit.cli.options import Benign, Data, Group, Json, Label, Out, Overwrite, Spec, Test, quietly
+from evidencekit.cli.options import Benign, Data, Group, Json, Label, Out, Overwrite, Spec, Test
 
 
 def robustness(
@@ -46,7 +46,6 @@ def robustness(
     """Measure how easily a detector on a table is fooled, and what helps."""
     from evidencekit.runs import FOR_REASONER
 
-    quietly()
     audit = evidencekit.robustness(
         data,
         out,
@@ -101,6 +100,5 @@ def outputs(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")] = False,
 ) -> None:
     """Write what a run's classifiers say of new data, for a reasoner to judge."""
-    quietly()
     made = evidencekit.outputs(run, data, out, overwrite=overwrite)
     printing.say(f"Wrote {len(made):,} rows to {out}; `evidencekit explain REASONER {out}` comes next.")

@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from evidencekit.classifiers import stored
-from evidencekit.classifiers.framework import require_tensorflow
+from evidencekit.classifiers.framework import load_tensorflow
 from evidencekit.classifiers.pmu.images import SUFFIXES
 from evidencekit.ensembles import Outputs
 from evidencekit.errors import InputError
@@ -37,7 +37,7 @@ def outputs(run: PathLike, data: Paths, out: PathLike | None = None, *, overwrit
 
 
 def _of_rows(run: Path, data: Paths) -> pl.DataFrame:
-    require_tensorflow()
+    load_tensorflow(onednn=False)
     from evidencekit.classifiers.tabular.ensemble import TableEnsemble
 
     ensemble = TableEnsemble.load(run / DETECTORS)
@@ -45,17 +45,15 @@ def _of_rows(run: Path, data: Paths) -> pl.DataFrame:
     rows, repairs = load_rows(read_all(as_paths(data), spec), spec, labelled=False)
     log_repairs(repairs)
     made = ensemble.outputs(pl.DataFrame(dict(rows.values)), rows.ids().to_frame("origin"))
-    return made.marked(stored.identity(AUDIT, stored.model_files(made.members, run / DETECTORS)), spec.simulated)
+    return made.marked(stored.models_identity(AUDIT, made.members, run / DETECTORS), spec.simulated)
 
 
 def _of_events(run: Path, data: Paths) -> pl.DataFrame:
     classifier, _, pictures, seen = seen_by(run, data)
     about, members = pl.DataFrame({"origin": [picture.source for picture in pictures]}), tuple(classifier.members)
     made = Outputs(members, classifier.classes, classifier.probabilities(seen), seen.measurements, about)
-    return made.marked(
-        stored.identity(PMU, stored.model_files(members, run / PMU_MODELS)),
-        any(picture.simulated for picture in pictures),
-    )
+    named = stored.models_identity(PMU, members, run / PMU_MODELS)
+    return made.marked(named, any(picture.simulated for picture in pictures))
 
 
 def _of_windows(run: Path, data: Paths) -> pl.DataFrame:

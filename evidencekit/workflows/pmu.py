@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from evidencekit.classifiers import stored
-from evidencekit.classifiers.framework import require_tensorflow
+from evidencekit.classifiers.framework import load_tensorflow, require_tensorflow
 from evidencekit.classifiers.pmu import files as on_disk
 from evidencekit.classifiers.pmu.figures import Scenarios
 from evidencekit.classifiers.pmu.images import Picture, draw, lacks
@@ -79,12 +79,9 @@ def pmu_train(
     """
     check_seed(seed)
     check_range("events", events, 100, on_disk.MOST_EVENTS)
-    for name, (value, *limits) in {
-        "folds": (folds, 2, 20),
-        "epsilon": (epsilon, 1, 64),
-        "effort": (effort, 0.01, 100),
-    }.items():
-        check_range(name, value, *limits)
+    check_range("folds", folds, 2, 20)
+    check_range("epsilon", epsilon, 1, 64)
+    check_range("effort", effort, 0.01, 100)
     folder, paths = RunFolder(Path(out)), as_paths(data)
     if paths and events:
         raise InputError("--events is for simulated events; give it or a folder, not both.")
@@ -99,6 +96,7 @@ def pmu_train(
             read = [(name, draw(event)) for name, event in simulate(events or _EVENTS, seed)]
         labelled, notes = _distinct(read)
         counts = _counted_classes([name for name, _ in labelled], folds)
+        load_tensorflow()
         from evidencekit.classifiers.pmu.report import render_scenarios
         from evidencekit.classifiers.pmu.scenarios import Study
 
@@ -113,7 +111,7 @@ def pmu_train(
         classifier = study.fit(np.arange(len(y)), (seed + folds + 1) % 2**31)[0]
         classifier.save(scratch / PMU_MODELS)
         (scratch / FOR_REASONER).mkdir()
-        named = stored.identity(PMU, stored.model_files(classifier.members, scratch / PMU_MODELS))
+        named = stored.models_identity(PMU, classifier.members, scratch / PMU_MODELS)
         outputs.marked(named, simulated).write_csv(scratch / FOR_REASONER / "outputs.csv")
         write_json(scratch / _FIGURES, found)
         (scratch / REPORT).write_text(render_scenarios(found, study), encoding="utf-8")
@@ -168,7 +166,7 @@ def seen_by(run: PathLike, data: Paths) -> tuple[EventClassifier, Scenarios, lis
         raise InputError(f"{run} holds no classifier of events; make one with `evidencekit pmu train`.")
     found = folder.read(_FIGURES, Scenarios)
     pictures = on_disk.read_pictures(on_disk.find_event_files(as_paths(data)))
-    require_tensorflow()
+    load_tensorflow()
     from evidencekit.classifiers.pmu.classifier import EventClassifier, Seen
 
     classifier = EventClassifier.load(folder.path / PMU_MODELS, tuple(found.events))

@@ -56,11 +56,8 @@ def pq_outputs(
     """
     check_seed(seed)
     check_range("signals", signals, 4, 10_000)
-    path, table, prints = (
-        SHIPPED if run is None else Path(run),
-        Path(out) / "outputs.csv",
-        Path(out) / "fingerprints.json",
-    )
+    path = SHIPPED if run is None else Path(run)
+    table, prints = Path(out) / "outputs.csv", Path(out) / "fingerprints.json"
     contents = read_contents(path)
     members = as_list(members)
     if unknown := [name for name in members if name not in contents.members]:

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from evidencekit.classifiers.budgets import EPSILON
-from evidencekit.classifiers.framework import require_tensorflow
+from evidencekit.classifiers.framework import load_tensorflow, require_tensorflow
 from evidencekit.classifiers.power_quality import ensemble as ensembles
 from evidencekit.classifiers.power_quality import labelled
 from evidencekit.classifiers.power_quality.ensemble import Contents, Ensemble, load_ensemble, read_contents
@@ -166,6 +166,7 @@ def _check(files: Sequence[Path], seed: int, frequency: float, epsilon: float, *
 
 
 def _train_members(contents: Contents, recipe: Recipe, signals: Signals, checkpoints: Path, scratch: Path) -> None:
+    load_tensorflow()
     from evidencekit.classifiers.power_quality.audit import as_samples
     from evidencekit.classifiers.power_quality.models import build_model
     from evidencekit.classifiers.training import train

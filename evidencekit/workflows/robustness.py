@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from evidencekit.classifiers import stored
-from evidencekit.classifiers.framework import require_tensorflow
+from evidencekit.classifiers.framework import load_tensorflow, require_tensorflow
 from evidencekit.classifiers.tabular.figures import Setting, TableAudit
 from evidencekit.classifiers.tabular.labels import Labels
 from evidencekit.classifiers.tabular.settings import DEFENCES, GROUPINGS
@@ -134,6 +134,7 @@ def _audit(prepared: Prepared, files: list[Path], model: Any, options: _Options,
     if not read:
         raise InputError("No column varies once the leaks are left out; name those to use under `keep` in a spec.")
     cells = [pl.DataFrame([rows.values[name][at].alias(name) for name in read]) for at in index]
+    load_tensorflow(onednn=False)
     from evidencekit.classifiers.tabular.audit import Auditor
     from evidencekit.classifiers.tabular.ensemble import Contents, TableEnsemble, shown_numbers
     from evidencekit.classifiers.tabular.network import Trainer
@@ -176,7 +177,7 @@ def _audit(prepared: Prepared, files: list[Path], model: Any, options: _Options,
     ensemble.save(scratch / DETECTORS)
     staged = ensemble.staged(threat, cells[TEST], test.y, options.seed)
     (scratch / FOR_REASONER).mkdir()
-    named = stored.identity(AUDIT, stored.model_files(contents.members, scratch / DETECTORS))
+    named = stored.models_identity(AUDIT, contents.members, scratch / DETECTORS)
     staged.marked(named, spec.simulated).write_csv(scratch / FOR_REASONER / "outputs.csv")
     write_json(scratch / FOR_REASONER / "fingerprints.json", ensemble.fingerprints(threat, held, options.seed))
     write_json(scratch / _FIGURES, audit)
