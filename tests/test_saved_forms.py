@@ -195,3 +195,9 @@ def test_a_waveform_keeps_its_header_above_a_sparse_row_and_names_an_empty_chann
     assert [channel.name for channel in read.channels] == ["Va", "Ia"]
     np.testing.assert_allclose(read.values[0], [np.nan, *VOLTS[1:]], rtol=1e-6)
     assert read.notes == ("Not read, since they hold few numbers or none: Vb.",)
+
+
+@pytest.mark.parametrize("line", ["// relays", "```json"])
+def test_a_line_above_json_is_named(save, line):
+    with pytest.raises(InputError, match="invalid JSON record from line 1"):
+        build(save(f"{line}\n{LOG.write_ndjson()}", "log.jsonl"))

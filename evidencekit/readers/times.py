@@ -73,7 +73,7 @@ def parse_times(
         expected = f"does not match {format!r}" if format else "cannot be read as a time like the rest"
         raise InputError(
             f"Column {cells.name!r} has {unread[0][:60]!r}, which {expected}; "
-            "write it as 2024-03-14 15:04:05, or set time_format in the spec."
+            f"write it {'so' if format else 'as 2024-03-14 15:04:05'}, or set time_format in the spec."
         )
     return seconds.alias(cells.name)
 

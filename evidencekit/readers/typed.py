@@ -41,7 +41,8 @@ def read_parquet(source: str, stream: IO[bytes], limit: int | None) -> Iterator[
 
 
 def is_json(text: str) -> bool:
-    return bool(re.match(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$', text))
+    """Also under comments or a code fence, so that the refusal names their line."""
+    return bool(re.match(r'(?:(?://|```).*\n)*+\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$', text))
 
 
 def read_json(source: str, text: str) -> Grid:
