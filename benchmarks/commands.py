@@ -1,7 +1,7 @@
 """Time and peak memory of every command, and of its Python function, on a small input and one ten times as large.
 
 The inputs are simulated with a seed of their own, so --data is not read. Training is cut short, by the same amount at
-both sizes, since its length is a setting. It takes about 25 minutes on two cores.
+both sizes, since its length is a setting. It takes about 35 minutes on two cores.
 """
 
 import sys
@@ -37,22 +37,24 @@ def both_sizes(scratch, commands, prepare=lambda scale: None):
 
 def write_tables(scale):
     write_table(Path("log.csv"), 10_000 * scale, SEED)
-    with Path("log.csv").open() as log:
-        Path("new.csv").write_text("".join(islice(log, 1 + 1000 * scale)))
+    for name, rows in {"short.csv": 1000, "new.csv": 300}.items():
+        with Path("log.csv").open() as log:
+            Path(name).write_text("".join(islice(log, 1 + rows * scale)))
 
 
 def main_job(data, scratch):
     def commands(scale):
-        rows, new = f"{10_000 * scale:,} rows", f"{1000 * scale:,} rows"
+        rows, short, new = (f"{size * scale:,} rows" for size in (10_000, 1000, 300))
         yield "build", rows, "build log.csv --label label --preset quick --out job"
         yield "tune", rows, "tune job --steps 20"
         yield "evaluate", rows, "evaluate job"
         yield "predict", new, "predict job new.csv"
         yield "watch --once", new, "watch job new.csv --once"
         yield "explain, the first time", new, "explain job new.csv --report page.html"
+        yield "explain --row, after that", new, "explain job new.csv --row 200"
         yield "export", rows, "export job"
-        yield "run", new, f"run new.csv --label label {QUICK} --out whole"
-        yield "run --baseline", rows, "run new.csv --baseline log.csv --out anomalies"
+        yield "run", short, f"run short.csv --label label {QUICK} --out whole"
+        yield "run --baseline", rows, "run short.csv --baseline log.csv --out anomalies"
         yield "demo", f"{12 * scale} episodes", f"demo --episodes {12 * scale} --steps 20 --seed {SEED} --out demo"
 
     yield from both_sizes(scratch, commands, write_tables)
@@ -61,8 +63,8 @@ def main_job(data, scratch):
 def tabular(data, scratch):
     def commands(scale):
         rows, brief = f"{1000 * scale:,} rows", "--trials 1 --steps 100 --poison 0 --defence pca"
-        yield "robustness", rows, f"robustness new.csv --label label {brief} --out audit"
-        yield "outputs", rows, "outputs audit new.csv --out said.csv"
+        yield "robustness", rows, f"robustness short.csv --label label {brief} --out audit"
+        yield "outputs", rows, "outputs audit short.csv --out said.csv"
 
     yield from both_sizes(scratch, commands, write_tables)
 

@@ -16,7 +16,6 @@ from safetensors.numpy import load_file, save
 from scipy.linalg import solve
 from scipy.sparse import csr_array
 from scipy.special import softmax
-from sklearn.metrics.pairwise import euclidean_distances
 
 from evidencekit.cases import Case, Statements
 from evidencekit.errors import InputError
@@ -94,7 +93,8 @@ def fit_heads(
 
 
 def _likeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.exp(-euclidean_distances(first, second, squared=True))
+    first, second = first.astype(float), second.astype(float)
+    return np.exp(2 * first @ second.T - (first**2).sum(axis=1, keepdims=True) - (second**2).sum(axis=1))
 
 
 def evidence_maps(

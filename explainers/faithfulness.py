@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import rankdata
 
 from evidencekit.cases import Case, Statements
 from evidencekit.metrics import macro_f1
@@ -69,6 +68,8 @@ def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
     >>> rank_correlation(np.array([1, 5, 9]), np.array([3, 2, 1])), rank_correlation(np.ones(3), np.arange(3))
     (-1.0, 0.0)
     """
+    from scipy.stats import rankdata
+
     a, b = (rankdata(values) - (len(values) + 1) / 2 for values in (first, second))
     return float(a @ b / np.sqrt((a @ a) * (b @ b))) if a.any() and b.any() else 0.0
 

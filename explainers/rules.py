@@ -1,15 +1,20 @@
 """The operator's tree: it imitates the model, and every step is a reading against a threshold in its own unit."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
+from typing import TYPE_CHECKING
 
 import numpy as np
-from sklearn.tree import DecisionTreeClassifier
 
 from evidencekit.cases import Case, Source
 from evidencekit.tables.items import Item
 from evidencekit.tables.variations import imitate
+
+if TYPE_CHECKING:
+    from sklearn.tree import DecisionTreeClassifier
 
 LEAVES = 32
 _GROWN = 160
@@ -123,6 +128,8 @@ def spread(judged: Judged, patterns: np.ndarray, cases: np.ndarray, items: Seque
 
 def fit_rules(items: Sequence[Item], heat: np.ndarray, train: Judged, validation: Judged, seed: int) -> Rules:
     """Of several trees, the most faithful on both splits. Each may ask only about the items with the most `heat`."""
+    from sklearn.tree import DecisionTreeClassifier
+
     ranked = np.argsort(-heat, kind="stable").tolist()
     questions = [
         (at, list(range(band + 1)) if items[at].levels is None else [band])

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.tree import DecisionTreeClassifier
 
 from evidencekit.tables.selection import roundest
 
@@ -64,6 +63,8 @@ def _step(feature: HeatFeature, heat: float | None, threshold: float) -> Step:
 
 def fit_tree(cases: Sequence[Heat], verdicts: Sequence[str], weights: np.ndarray, seed: int) -> Tree:
     """`verdicts` are the model's, never the true labels."""
+    from sklearn.tree import DecisionTreeClassifier
+
     features = list(dict.fromkeys(feature for heat in cases for feature in heat))
     x = np.array([[heat.get(feature, 0.0) for feature in features] for heat in cases], dtype=np.float32)
     fitted = DecisionTreeClassifier(max_leaf_nodes=_LEAVES, random_state=seed).fit(x, verdicts, sample_weight=weights)

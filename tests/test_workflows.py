@@ -1,6 +1,8 @@
 """Predicting and evaluating, as a program would."""
 
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -177,3 +179,23 @@ def test_a_model_with_other_weights_is_refused(job, small, log_file, tmp_path):
     model.save_pretrained(other)
     with pytest.raises(InputError, match="other weights"):
         evidencekit.predict(job.report.parent, log_file, model=other)
+
+
+@pytest.mark.parametrize("call", ["predict(run, log)", "explain(run, log, rows=[20])"])
+def test_a_finished_run_is_used_without_the_libraries_that_made_it(job, log_file, call):
+    script = f"import sys, evidencekit; run, log = sys.argv[1:]; evidencekit.{call}; print(*sys.modules)"
+    words = [sys.executable, "-c", script, job.report.parent, log_file]
+    loaded = set(subprocess.run(words, capture_output=True, text=True, check=True).stdout.split())
+    assert "torch" in loaded and not loaded & {"sklearn", "peft", "trl", "bitsandbytes", "scipy.stats"}
+
+
+def test_a_merged_adapter_is_the_one_that_peft_gives(detector):
+    from peft import PeftModel
+
+    from evidencekit.llm.models import load_model
+
+    adapter = detector.tuned.adapter(detector.folder, detector.model)
+    wanted = PeftModel.from_pretrained(load_model(detector.model), adapter.folder).merge_and_unload().state_dict()
+    merged, base = adapter.load().state_dict(), load_model(detector.model).state_dict()
+    assert all(merged[name].equal(weights) for name, weights in wanted.items())
+    assert not all(merged[name].equal(weights) for name, weights in base.items())

@@ -1,5 +1,6 @@
 """The table of commands, and their messages and exit status. Nothing heavy is imported until a command runs."""
 
+import gc
 import logging
 import sys
 
@@ -8,6 +9,8 @@ import typer
 import evidencekit
 from evidencekit.cli import asking, deployment, fusion, making, pmu, pq, printing, robustness
 from evidencekit.saving import needing_space
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     help="Explained intrusion verdicts for power grids, from your own tables and a local LLM.",
@@ -26,6 +29,8 @@ app.add_typer(fusion.app, name="fusion")
 
 
 def main() -> None:
+    # The libraries make a million lasting objects as they load. Searching those for garbage costs seconds.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     log = logging.getLogger("evidencekit")
     log.handlers, log.propagate = [printing.Messages()], False
     log.setLevel(logging.INFO)

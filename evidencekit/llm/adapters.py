@@ -36,8 +36,6 @@ class Adapter:
 
     def load(self, four_bit: bool | None = None) -> Any:
         """Merged into the unquantized base. If that does not fit, it stays apart, beside the 4-bit weights."""
-        from peft import LoraConfig, PeftModel
-
         from evidencekit.llm.models import is_four_bit, load_model, stored_checksum
 
         model = load_model(self.base, four_bit=four_bit)
@@ -48,11 +46,29 @@ class Adapter:
             )
         try:
             stored = json.loads((self.folder / CONFIG).read_bytes())
-            config = LoraConfig(**{name: stored[name] for name in _SETTINGS})
-            adapted = PeftModel.from_pretrained(model, self.folder, config=config)
+            settings = {name: stored[name] for name in _SETTINGS}
+            return (self._beside if is_four_bit(model) else self._merged)(model, settings).eval()
         except Exception as error:  # JSON, safetensors, peft and torch share no base class.
             raise InputError(f"{self.folder} is damaged; {_FIX}.") from error
-        return (adapted.get_base_model() if is_four_bit(model) else adapted.merge_and_unload()).eval()
+
+    def _beside(self, model: Any, settings: dict[str, Any]) -> Any:
+        from peft import LoraConfig, PeftModel
+
+        return PeftModel.from_pretrained(model, self.folder, config=LoraConfig(**settings)).get_base_model()
+
+    def _merged(self, model: Any, settings: dict[str, Any]) -> Any:
+        """To the bit what peft's merge gives. peft would first import bitsandbytes, which takes seconds."""
+        from safetensors.torch import load_file
+
+        factors = load_file(self.folder / WEIGHTS, str(model.device))
+        if not (layers := {name.rpartition(".lora_")[0] for name in factors}):
+            raise ValueError("it has no weights")
+        for layer in layers:
+            change = factors[f"{layer}.lora_B.weight"].float() @ factors[f"{layer}.lora_A.weight"].float()
+            change *= settings["lora_alpha"] / settings["r"]
+            target = model.get_submodule(layer.removeprefix("base_model.model."))
+            target.weight.data += change.T if type(target).__name__ == "Conv1D" else change
+        return model.requires_grad_(False)
 
 
 def save_adapter(adapted: Any, folder: Path) -> None:

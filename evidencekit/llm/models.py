@@ -100,9 +100,10 @@ def check_model(name: str) -> None:
 
 def load_model(name: str, *, tuning: bool = False, four_bit: bool | None = None) -> Any:
     """On the GPU if there is one. Unless `four_bit` says, a model is quantized only if it would not fit otherwise."""
-    import_bitsandbytes()
     config = load_config(name)
     precision = choose_precision(config, tuning, four_bit)
+    if tuning or precision.four_bit:
+        import_bitsandbytes()
     # A model that a GPU holds only in 4 bits is merged and exported on the CPU.
     place = device() if precision.fits or tuning else "cpu"
     options = {"config": config, "dtype": precision.dtype, "device_map": {"": place}}
@@ -127,7 +128,9 @@ def stored_checksum(name: str, loaded: Any) -> int:
     """Of the weights. It does not depend on their names, their layout, or the precision that they were loaded in."""
     if is_four_bit(loaded):
         loaded = _fetch(AutoModelForCausalLM, name, config=load_config(name), dtype="auto")
-    return sum(int(weights.detach().bfloat16().view(torch.int16).sum()) for weights in loaded.parameters())
+    # The sum widens what it is given, so it gets pieces that stay in the processor's cache.
+    pieces = (piece for weights in loaded.parameters() for piece in weights.detach().flatten().split(2**18))
+    return int(sum(piece.bfloat16().view(torch.int16).sum() for piece in pieces))
 
 
 def context_length(config: Any) -> int:

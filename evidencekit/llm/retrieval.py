@@ -5,8 +5,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.stats import rankdata
-from sklearn.feature_extraction.text import CountVectorizer
 
 from evidencekit.progress import progress_bar
 
@@ -39,6 +37,8 @@ class Embedder:
 
 class Index:
     def __init__(self, texts: Sequence[str], embed: Embedder) -> None:
+        from sklearn.feature_extraction.text import CountVectorizer
+
         self._texts, self._embed = texts, embed
         # A comparison is a term, and so is a pair of neighbours, or `gap >3` would match any mention of a gap.
         self._terms = CountVectorizer(token_pattern=r"[<>]=?-?[\w.]+|\w+|\A\W+\Z", ngram_range=(1, 2))
@@ -55,6 +55,8 @@ class Index:
         return counts
 
     def scores(self, queries: Sequence[str], method: str) -> np.ndarray:
+        from scipy.stats import rankdata
+
         if method == "standard":
             return self._embed(queries) @ self._embed(self._texts).T
         if method == "keyword":

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import cast
 
-import clevercsv
 import numpy as np
 import polars as pl
 
@@ -72,6 +71,8 @@ def _sniff(text: str) -> str:
     candidates = [mark for mark in SEPARATORS if sum(mark in line for line in lines) * 2 >= len(lines)]
     candidates = candidates or [mark for mark in SEPARATORS if mark in lines[-1] and mark in lines[len(lines) * 3 // 4]]
     if len(candidates) > 1:
+        import clevercsv  # It takes a third of a second to load.
+
         dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=candidates)
         return (dialect and dialect.delimiter) or candidates[0]
     if candidates:

@@ -1,11 +1,12 @@
 """What a verdict has to beat: the majority class, and gradient boosting given every raw and derived column."""
 
+from __future__ import annotations
+
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
-from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
 from evidencekit.tables.arrays import in_blocks
@@ -13,12 +14,17 @@ from evidencekit.tables.benign import Benign
 from evidencekit.tables.derive import Feature, derive
 from evidencekit.tables.rows import Rows
 
+if TYPE_CHECKING:
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
 _MOST_ROWS = 200_000
 # OpenMP threads spin while they wait, so with one on every core any other busy process slows a fit tenfold.
 _THREADS = max(1, (os.cpu_count() or 1) // 2)
 
 
 def fit_boosting(x: np.ndarray, y: np.ndarray, seed: int, **settings: Any) -> HistGradientBoostingClassifier:
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
     model = HistGradientBoostingClassifier(
         l2_regularization=1.0,
         # The library's own rule, except that its stratified hold-out fails on a class of one row.

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 from scipy.sparse import csc_array
-from sklearn.tree import DecisionTreeRegressor
 
 from evidencekit.tables.trees import FEWEST_ROWS, LEAVES, Grower, Split
 
@@ -93,6 +92,8 @@ def fit_prior(problem: Problem) -> Fit:
 
 def merits(problem: Problem, fit: Fit, pool: np.ndarray, seed: int, trees: int) -> np.ndarray:
     """How much each feature of `pool` explains of what `fit` gets wrong."""
+    from sklearn.tree import DecisionTreeRegressor
+
     columns = np.flatnonzero(np.isin(problem.owner, pool))
     x, residuals = problem.x[:, columns], problem.y - _held_out(problem, fit.scores)
     merit = np.zeros(problem.owner.max() + 1)

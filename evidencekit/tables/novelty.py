@@ -9,8 +9,6 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from sklearn.cluster import KMeans, kmeans_plusplus
-from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from evidencekit.tables.arrays import MOST_FITTED, coded, thinned
@@ -109,6 +107,8 @@ class Cloud:
 
     @classmethod
     def of(cls, known: np.ndarray, seed: int) -> Cloud:
+        from sklearn.cluster import KMeans, kmeans_plusplus
+
         distinct = np.unique(_some(known, seed).astype(float).round(2), axis=0)
         most = min(_MOST_REFERENCES, max(50, _MOST_NUMBERS // known.shape[1]))
         if len(distinct) > most:
@@ -138,6 +138,8 @@ class Cloud:
 
         The direction is that of a logistic regression, and weighs as much in the end as the plain distance does.
         """
+        from sklearn.linear_model import LogisticRegression
+
         strays = [self.strays(_some(placed, seed)) for placed in (own, others)]
         x = np.concatenate(strays)
         x, y = np.column_stack([x, np.linalg.norm(x, axis=1)]), np.arange(len(x)) >= len(strays[0])

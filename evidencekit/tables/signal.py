@@ -1,8 +1,6 @@
 """Whether the evidence tells the classes apart at all, once the leaks are gone."""
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
-from sklearn.tree import DecisionTreeClassifier
 
 from evidencekit.cases import Decision
 from evidencekit.tables.arrays import thinned
@@ -21,6 +19,8 @@ def chance_auc(encoder: Encoder, encoded: Encoded, side: np.ndarray, decision: D
 
     One small tree on the bands settles most tables, so boosting on every column is fitted only where that fails.
     """
+    from sklearn.tree import DecisionTreeClassifier
+
     y = encoded.rows.classes(decision.labels)
     taught, index = (thinned((side == split) & (y >= 0), y, _MOST_ROWS) for split in (TRAIN, VALIDATION))
     if len(np.unique(y[index])) < 2:
@@ -38,6 +38,8 @@ def chance_auc(encoder: Encoder, encoded: Encoded, side: np.ndarray, decision: D
 
 def against_chance(y: np.ndarray, probabilities: np.ndarray) -> tuple[float, bool]:
     """The mean AUC of each class against the rest, and whether that of any class is fair or clearly above chance."""
+    from sklearn.metrics import roc_auc_score
+
     classes, counts = np.unique(y, return_counts=True)
     aucs = np.array([roc_auc_score(y == k, probabilities[:, k]) for k in classes])
     # The standard error of an AUC when scores are random (Mann-Whitney).

@@ -5,7 +5,6 @@ incident, an ablation or a counterfactual falls. Trees guess well there, so they
 """
 
 import numpy as np
-from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
 from evidencekit.cases import Statements, Variation
@@ -45,6 +44,8 @@ def imitate(
     patterns: np.ndarray, counts: np.ndarray, asked: np.ndarray, categories: list[bool], seed: int
 ) -> np.ndarray:
     """The mean of shallow boosted trees and a forest. Both spread their splits over items, so none decides alone."""
+    from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+
     at, y = np.nonzero(counts)
     boosted = HistGradientBoostingClassifier(
         max_iter=200,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +81,7 @@ def build(
         log.info("Choosing evidence on %s training rows", f"{trained:,}")
         rows, train, decision = prepared.rows, side == TRAIN, class_decision(prepared)
         usual = fit_benign(rows, train & rows.labelled(prepared.spec.of_kind("benign")), prepared.spec)
+        import_module("sklearn.cluster")  # Two threads that import it at once could each find it half made.
         with ThreadPoolExecutor(1) as beside:
             saved = beside.submit(rows.save, scratch / "rows.parquet", side)
             novelty = beside.submit(fit_novelty, rows, train, side == VALIDATION, prepared.spec, usual, seed)

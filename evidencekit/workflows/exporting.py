@@ -25,7 +25,8 @@ from evidencekit.workflows.kinds import TunedRun, open_tuned
 if TYPE_CHECKING:
     from evidencekit.llm.scoring import Reasoner
 
-_PROMPTS = 1000
+_PROMPTS, _SPOT_CHECK = 1000, 10
+"""A folder with the very weights that were just scored is either whole or broken, so it gets one prompt in ten."""
 _LEAST_AGREEMENT = {"verdicts": 0.97, "next tokens": 0.9}
 """In free text many tokens are near ties, which any rounding turns."""
 
@@ -70,7 +71,9 @@ def export(
     from evidencekit.llm.scoring import Reasoner
 
     def finish(name: str, scratch: Path, exported: Reasoner) -> None:
-        same, files = _answers(own, exported) == wanted, sorted(scratch.iterdir())
+        every = _SPOT_CHECK if name == HUGGING_FACE and lossless else 1
+        same = np.concatenate(_answers(own, exported, every)) == np.concatenate([part[::every] for part in wanted])
+        files = sorted(scratch.iterdir())
         size, names = sum(file.stat().st_size for file in files), [file.name for file in files]
         made[name] = found = Exported(name, adapter.mark, size, float(same.mean()), len(same), kind, names)
         write_json(scratch / EXPORTED, _check(found, least))
@@ -85,7 +88,8 @@ def export(
         # A reasoner of its own, so that only one copy of a large model is ever held.
         tuned = own.tuned.load(own.folder, own.model, own.decision)
         wanted, tokenizer = _answers(own, tuned), tuned.tokenizer
-        merged = None if made[HUGGING_FACE] or is_four_bit(tuned.model) else tuned.model
+        lossless = not is_four_bit(tuned.model)
+        merged = tuned.model if lossless and not made[HUGGING_FACE] else None
         del tuned
     if not made[HUGGING_FACE]:
         log.info("Merging the adapter into %s", own.model)
@@ -160,15 +164,15 @@ def _check(found: Exported, least: float) -> Exported:
     return found
 
 
-def _answers(run: TunedRun, reasoner: Reasoner) -> np.ndarray:
-    """Distinct prompts count alike, or the many benign rows would hide a change in the few attacks."""
+def _answers(run: TunedRun, reasoner: Reasoner, every: int = 1) -> list[np.ndarray]:
+    """By decision. Distinct prompts count alike, or the many benign rows would hide a change in the few attacks."""
     if isinstance(run, Answerer):
         from evidencekit.llm.answering import likeliest_tokens
 
-        return likeliest_tokens(reasoner, run.pairs("validation"))
+        return [likeliest_tokens(reasoner, run.pairs("validation"))[::every]]
     answers, budget = [], run.budget(None)
     for decider in run.deciders.values():
         lessons = Lessons.read(run.folder.path / "dataset" / "validation.jsonl", decider.decision)
         cases, _ = lessons.sample(_PROMPTS // len(run.deciders), decider.seed)
-        answers.append(decider.using(reasoner.asking(decider.decision)).answer(cases, budget)[1])
-    return np.concatenate(answers)
+        answers.append(decider.using(reasoner.asking(decider.decision)).answer(cases[::every], budget)[1])
+    return answers

@@ -8,9 +8,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from evidencekit.ensembles import ATTACK, CLASS, NONE, Outputs
@@ -29,11 +26,21 @@ _MOST_ROWS = 40_000
 type _Fit = Callable[[np.ndarray, np.ndarray, int], Any]
 
 
+def _regression(x: np.ndarray, y: np.ndarray, _: int) -> Any:
+    from sklearn.linear_model import LogisticRegression
+
+    return LogisticRegression(max_iter=200).fit(x, y)
+
+
+def _forest(x: np.ndarray, y: np.ndarray, seed: int) -> Any:
+    from sklearn.ensemble import RandomForestClassifier
+
+    return RandomForestClassifier(min_samples_leaf=2, n_jobs=-1, random_state=seed).fit(x, y)
+
+
 _LEARNERS: dict[str, _Fit] = {
-    "logistic_regression": lambda x, y, _: LogisticRegression(max_iter=200).fit(x, y),
-    "random_forest": lambda x, y, seed: RandomForestClassifier(min_samples_leaf=2, n_jobs=-1, random_state=seed).fit(
-        x, y
-    ),
+    "logistic_regression": _regression,
+    "random_forest": _forest,
     "boosting": partial(fit_boosting, max_features=0.3),
     "mlp": network,
 }
@@ -98,6 +105,8 @@ class Learners:
 
     def calls(self, outputs: Outputs, facts: Facts, budget: float) -> dict[str, Calls]:
         """Each is held to the reasoner's false-alarm budget."""
+        from sklearn.exceptions import ConvergenceWarning
+
         x, found = self._matrix(outputs, facts), {}
         # OpenMP threads spin while they wait, so any other busy process would slow a fit tenfold.
         with threadpool_limits(1, "openmp"), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

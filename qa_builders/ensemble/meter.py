@@ -1,18 +1,22 @@
 """A small network that sums up many numbers in a few, since a prompt has room for only a few."""
 
+from __future__ import annotations
+
 import warnings
 from dataclasses import dataclass, fields
 from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 from scipy.special import ndtri, softmax
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.neural_network import MLPClassifier
 
 from evidencekit.errors import InputError
+
+if TYPE_CHECKING:
+    from sklearn.neural_network import MLPClassifier
 
 _FOLDS, _HIDDEN, _MOST_ROWS, _QUANTILES = 4, 128, 40_000, 101
 _UPDATES = 5000
@@ -87,6 +91,9 @@ def network(x: np.ndarray, y: np.ndarray, seed: int, ramps: bool = False) -> MLP
     The penalty keeps one network about as sure as the mean of several, so that new rows read as training rows did.
     Ramps are smaller than scores, and need larger weights.
     """
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.neural_network import MLPClassifier
+
     epochs, (penalty, rate) = int(np.clip(_UPDATES * 200 // len(y), 10, 400)), (0.05, 1e-3) if ramps else (0.1, 5e-4)
     model = MLPClassifier((_HIDDEN,), alpha=penalty, learning_rate_init=rate, max_iter=epochs, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

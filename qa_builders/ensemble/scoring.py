@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.metrics import f1_score
 
 from evidencekit.ensembles import ALL, NONE, Outputs
 from evidencekit.threats import triage
@@ -71,6 +70,8 @@ def _actions(outputs: Outputs, classes: np.ndarray, kinds: np.ndarray, intrusion
 
 def perform(outputs: Outputs, calls: Calls, intrusions: Sequence[str], attacks: bool = True) -> Performance:
     """The right action is the one that the true answers lead to. Without `attacks`, there is no truth about those."""
+    from sklearn.metrics import f1_score
+
     truth, rows = outputs.truth, np.arange(len(outputs))
     kinds, called = np.array([attack_key(kind) for kind in outputs.perturbations]), None
     right = outputs.said == truth
