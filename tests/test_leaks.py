@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from conftest import make_log
 
 from evidencekit.qa_builders.prepare import prepare
-from evidencekit.tables.spec import Label, Spec
+from evidencekit.tables.spec import Label, Spec, Stream
 
 IDS = Path(__file__).parents[2] / "shared" / "data" / "ids"
 public = pytest.mark.skipif(not IDS.is_dir(), reason="the public data is not beside the checkout")
@@ -132,3 +133,18 @@ def test_a_left_out_column_still_locates_an_asset(build):
 )
 def test_known_leaks_of_public_data(file, label, named):
     assert set(reasons(prepare([IDS / file], [], Spec(label=Label(column=label)), [], 0))) == named
+
+
+@pytest.mark.parametrize("attacker_reports", [False, True])
+def test_readings_that_are_blank_only_for_the_attackers_address(attacker_reports, tmp_path):
+    log = make_log()
+    log.write_csv(tmp_path / "log.csv")
+    meters = log.select("time", "relay", "src_ip", hum="noise").filter(
+        (pl.col("src_ip") == "10.0.0.1") | attacker_reports
+    )
+    meters.write_csv(tmp_path / "meters.csv")
+    stream = Stream(files=["meters*"], on={"relay": "relay", "src_ip": "src_ip"}, match="latest", within=0.5)
+    spec = Spec(label=Label(column="label"), streams={"meters": stream})
+    prepared = prepare([tmp_path / "log.csv", tmp_path / "meters.csv"], [], spec, [], 0)
+    assert ("meters.hum" in prepared.rows.values) == attacker_reports
+    assert any("joined on" in leak.reason for leak in prepared.leaks) != attacker_reports

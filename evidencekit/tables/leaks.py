@@ -4,12 +4,11 @@ A score alone cannot tell a leak from a decisive measurement, and a name alone c
 protocol field called `type`. So both count. Scores come from training rows only.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from scipy.stats import spearmanr
 
 from evidencekit.readers import Table
 from evidencekit.readers.columns import ahead
@@ -20,9 +19,10 @@ from evidencekit.tables.labels import guess_classes
 from evidencekit.tables.roles import Role, names_a_label, words
 from evidencekit.tables.rows import Rows
 from evidencekit.tables.spec import Spec, fold, matches
+from evidencekit.tables.streams import FROM
 
 _TELLING, _DECISIVE = 0.5, 0.9
-_SAMPLE = 20_000
+_SAMPLE, _FEWEST_UNKNOWN = 20_000, 20
 FREE_TEXT = "free text"
 _BY_ROLE = {"clock": "a clock", "address": "an address", "id": "an identifier", "group": "it names the recording"}
 
@@ -98,6 +98,9 @@ def find_leaks(rows: Rows, train: np.ndarray, spec: Spec, roles: dict[str, Role]
             elif parent:
                 leaks[name] = Leak(name, f"derived from {parent}", scores[name])
 
+    for stream, address in _joined_on_attackers(rows, spec, roles, score):
+        reason = f"blank for the attackers' {address}, which it is joined on; set `on` in the spec to another column"
+        leaks |= {name: Leak(name, reason, scores[name]) for name in scores if spec.stream_of(name)[0] == stream}
     found = [Leak(key, leak.reason, leak.score) for key, leak in leaks.items() if not matches(leak.name, spec.keep)]
     decisive = [name for name in rows.values if scores[name] >= _DECISIVE and name not in leaks]
     note = f"Decisive alone, and kept as measurements: {', '.join(decisive)}. Ignore any that is set after the event."
@@ -125,6 +128,20 @@ def _reason(name: str, values: pl.Series, role: Role, skill: float, spec: Spec, 
     if values.dtype == pl.String and values.n_unique() > max(50, values.count() // 2):
         return FREE_TEXT if is_prose(values) else "an identifier or free text"
     return None
+
+
+def _joined_on_attackers(rows: Rows, spec: Spec, roles: dict[str, Role], score: _Scorer) -> Iterator[tuple[str, str]]:
+    """Each stream of readings that never has a row for the addresses that attacks came from, and that column.
+
+    Its blanks then say no more than the address does. A log's silence, or a meter's short failure, is evidence.
+    """
+    for name, stream in spec.streams.items():
+        addresses = [key for key in stream.on or {} if roles.get(key) == "address" and key in rows.places]
+        for address in [] if stream.text or stream.count else addresses:
+            met = pl.DataFrame({"key": rows.places[address], "met": rows.about[FROM + name].is_not_null()})
+            unknown = met[score.index].select(~pl.col("met").any().over("key")).to_series().to_numpy()
+            if unknown.sum() >= _FEWEST_UNKNOWN and score.benign[unknown].mean() < 1 - _DECISIVE:
+                yield name, address
 
 
 def _spelt_class(messages: pl.Series, spec: Spec, score: _Scorer) -> str | None:
@@ -164,6 +181,8 @@ def _spells_labels(values: pl.Series, spec: Spec) -> bool:
 
 def _follows(values: pl.Series, parent: pl.Series) -> bool:
     """Whether a column is another under a new coding, or rises and falls with it exactly."""
+    from scipy.stats import spearmanr
+
     pairs = pl.DataFrame({"values": values, "parent": parent}).drop_nulls()
     distinct = pairs["values"].n_unique()
     if distinct < 3:
