@@ -6,11 +6,13 @@ from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import networkx as nx
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from evidencekit.errors import InputError
+from evidencekit.readers.text import decode
 from evidencekit.tables.spec import Names, Text
 
 _MOST_BYTES = 16 << 20
@@ -21,7 +23,7 @@ _SYNONYMS = {"edges": "links", "connections": "links", "interface": "port"}
 class _Entry(BaseModel):
     """Keys may be in any letter case. Others are the user's own, unless they look like a slip for one of ours."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, str_strip_whitespace=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -85,14 +87,16 @@ class Topology(_Entry):
 
 
 def _key(name: str) -> str:
-    return name.strip().casefold()
+    return normalize("NFKC", name).strip().casefold()
 
 
 def load_topology(path: Path) -> Topology:
     try:
         if path.stat().st_size > _MOST_BYTES:
             raise InputError(f"The topology {path} passes the limit of {_MOST_BYTES >> 20} MiB; give a part of it.")
-        topology = Topology.model_validate(json.loads(path.read_bytes()))
+        topology = Topology.model_validate(json.loads(decode(f"The topology {path}", path.read_bytes(), form="JSON")))
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"The topology {path} cannot be read ({error.strerror}); check the path.") from error
     except ValidationError as error:

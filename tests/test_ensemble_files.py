@@ -205,3 +205,9 @@ def test_a_rare_class_does_not_cut_a_group_and_a_copy_is_on_one_side(tmp_path):
 def test_a_fingerprint_of_clean_signals_is_no_attack():
     entries = [Entry(**entry(member, "Clean", 0.57)) for member in "abc"]
     assert Knowledge.of(entries, "abc", "xy").nearest(two_signals()[0], [1, 1, 1]).tolist() == [-1, -1]
+
+
+def test_a_measurement_with_an_accountants_minus(tmp_path):
+    name = next(column for column in FRAME.columns if column.startswith("signal:"))
+    outputs = read(FRAME.with_columns(pl.lit("(0.25)").alias(name)), tmp_path)
+    assert set(outputs.measurements[name.removeprefix("signal:")].tolist()) == {-0.25}

@@ -198,3 +198,12 @@ def test_pictures_keep_a_logs_text_as_text(job, detector, log_file, tmp_path):
     assert all((tmp_path / f"case-{n}.png").read_bytes().startswith(b"\x89PNG") for n in (1, 2))
     with pytest.raises(InputError, match=r"\.png or \.svg"):
         evidencekit.explain(detector, log_file, figure=tmp_path / "log.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [(" Zu\u0308rich ", "utf-8"), ("ZÜRICH", "cp1252"), ("Zürich", "utf-16")]
+)
+def test_a_topology_as_windows_or_a_mac_saves_it(name, encoding, tmp_path):
+    text = json.dumps({"nodes": [{"id": name, "kind": "host"}]}, ensure_ascii=False)
+    (tmp_path / "site.json").write_text(text, encoding=encoding)
+    assert load_topology(tmp_path / "site.json").find("Zürich").id == name.strip()

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evidencekit.progress import inert
+from evidencekit.progress import counted, inert
 
 if TYPE_CHECKING:
     from evidencekit.classifiers.fingerprints import Fingerprint
@@ -151,8 +151,8 @@ def trust(fitted: Explainer) -> None:
         )
     agreement = fitted.rules_fidelity
     say(
-        f"The decision tree has {fitted.rules.leaves} leaves, and agrees with the model on {agreement.cases:.1%} of "
-        f"held-out cases (macro-F1 {agreement.macro_f1:.3f}).",
+        f"The decision tree has {counted(fitted.rules.leaves, 'rule')}, and agrees with the model on "
+        f"{agreement.cases:.1%} of held-out cases (macro-F1 {agreement.macro_f1:.3f}).",
         "",
     )
 

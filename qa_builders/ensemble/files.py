@@ -10,7 +10,8 @@ import polars as pl
 from evidencekit.cases import CODES
 from evidencekit.ensembles import ABOUT, NONE, SIGNAL, Outputs
 from evidencekit.errors import InputError
-from evidencekit.readers import Table, is_missing, parse_numbers
+from evidencekit.readers import Table, is_missing
+from evidencekit.readers.numbers import parse_quantities
 from evidencekit.tables.cells import as_names, column_cells, find_column
 from evidencekit.tables.spec import fold
 
@@ -141,7 +142,7 @@ def _classes(table: Table, labels: pl.Series, classes: Sequence[str]) -> pl.Seri
 
 def _numbers(table: Table, name: str, blanks: bool) -> np.ndarray:
     cells = column_cells(table, name, "add it, since the run reads it")
-    numbers = parse_numbers(cells, table.decimal).cast(pl.Float32)
+    numbers = parse_quantities(cells, table.decimal, unit=None).cast(pl.Float32)
     wrong = numbers.is_null() & ~is_missing(cells) if blanks else ~numbers.is_finite().fill_null(False)
     if wrong.any():
         at = int(wrong.arg_true()[0])
