@@ -201,3 +201,10 @@ def test_a_waveform_keeps_its_header_above_a_sparse_row_and_names_an_empty_chann
 def test_a_line_above_json_is_named(save, line):
     with pytest.raises(InputError, match="invalid JSON record from line 1"):
         build(save(f"{line}\n{LOG.write_ndjson()}", "log.jsonl"))
+
+
+def test_a_label_windows_wildcard_reaches_into_folders(save, tmp_path):
+    window = {"start": "2024-03-14 11:00", "end": "2024-03-14 11:29", "value": "dos"}
+    label = Label(windows=[window | {"files": f"{tmp_path.parent.name}/*.csv"}])
+    built = build(save(LOG.drop("label").write_csv()), given=Spec(label=label))
+    assert built.rows.about["label"].to_list() == ["dos"] * 30 + ["normal"] * 90

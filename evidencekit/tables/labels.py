@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from evidencekit.errors import InputError
 from evidencekit.progress import counted
 from evidencekit.readers import Table, bare_name, parse_times
 from evidencekit.tables.cells import as_names, column_cells, row_times
-from evidencekit.tables.spec import LabelClass, Spec, Surface, Window, fold, matches, named_like
+from evidencekit.tables.spec import LabelClass, Spec, Surface, Window, fold, matches
 
 _BENIGN = re.compile(r"(normal|benign)(traffic|operation)?|no-?(events?|attack)|none|legit(imate)?|clean|ok|healthy")
 _BENIGN_BESIDE = {"0": "1", "false": "true", "no": "yes"}
@@ -52,10 +53,16 @@ def _window_labels(table: Table, spec: Spec) -> pl.Series:
     times = row_times(table, spec).to_numpy()
     names, chosen = [None, spec.label.default], (~np.isnan(times)).astype(np.int32)
     for window in spec.label.windows or []:
-        if named_like(table.source, window.files):
+        if _is_of(table, window):
             chosen[_within(times, window, spec)] = len(names)
             names.append(window.value)
     return pl.Series(names, dtype=pl.String).gather(chosen)
+
+
+def _is_of(table: Table, window: Window) -> bool:
+    """Unlike a stream's, a window's wildcard reaches into folders at any depth."""
+    path, *patterns = (one.replace("\\", "/").lower() for one in (str(Path(table.source).absolute()), *window.files))
+    return any(fnmatchcase(path, f"*/{pattern}") or path == pattern for pattern in patterns)
 
 
 def _within(times: np.ndarray, window: Window, spec: Spec) -> np.ndarray:
@@ -71,7 +78,7 @@ def empty_windows(tables: Sequence[Table], spec: Spec) -> list[str]:
         return []
     for table in tables:
         times = row_times(table, spec).to_numpy()
-        empty = [one for one in empty if not (named_like(table.source, one.files) and _within(times, one, spec).any())]
+        empty = [one for one in empty if not (_is_of(table, one) and _within(times, one, spec).any())]
     return [
         f"No row lies in {counted(len(empty), 'label window')}, such as {one.value!r} from {one.start}; "
         "check the times, their zone and `files`."
