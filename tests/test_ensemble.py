@@ -115,6 +115,7 @@ def test_own_signals_to_an_ensemble_a_report_and_labels_through_the_commands(tmp
     (tmp_path / "run").rename(run := tmp_path / "moved")
     audit = json.loads(pq("attack", "moved", "--json"))
     assert audit["after"]["mstan_multiscale"]["clean"] == 1 and audit["before"] and not audit["simulated"]
+    assert audit["before"] != audit["after"]
     assert "Accuracy against budget" in (run / "report.html").read_text(encoding="utf-8")
     labelled = evidencekit.pq_classify(tmp_path / "new.npy", rate=3200, nominal_peak=1, ensemble=run)
     assert [line["opinion"] for line in labelled.lines()] == ["fine", "b_dead"]
@@ -130,6 +131,12 @@ def test_own_signals_to_an_ensemble_a_report_and_labels_through_the_commands(tmp
     ):
         with pytest.raises(InputError, match=cause):
             refused()
+
+
+def test_tensorflow_loads_without_its_banner_and_stderr_comes_back():
+    script = "import sys, evidencekit.classifiers as c; c.load_ensemble(); print('after', file=sys.stderr)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert done.stderr == "after\n"
 
 
 @pytest.mark.parametrize(
