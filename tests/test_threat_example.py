@@ -63,7 +63,7 @@ def test_tensorflow_stays_out_of_the_process_that_reasons(example, tmp_path):
     assert done.returncode == 0, done.stderr
     lines = [json.loads(line) for line in done.stdout.splitlines()]
     here = evidencekit.pq_classify(tmp_path / "waves.npy", **RECORDING, ensemble=load_ensemble())
-    # The command turns oneDNN off, which moves the last digit.
+    # Only one of the two processes may use oneDNN, which moves the last digit.
     sure = [[member["confidence"] for member in line["members"].values()] for line in lines]
     assert np.array(sure) == pytest.approx(here.probabilities.max(axis=2).T, abs=1e-3)
     assert [line["threat"] is None for line in lines] == [False, False, False, True]

@@ -1,6 +1,5 @@
 """The arguments and options that several commands take."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -40,8 +39,3 @@ Server = Annotated[
 ]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for each answer of a server.")]
 Window = Annotated[int | None, typer.Option(metavar="N", help="Recent signals that vote on an attack on an ensemble.")]
-
-
-def quietly() -> None:
-    # With oneDNN, TensorFlow prints a banner that no log level silences. Without it, classifying is no slower.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
