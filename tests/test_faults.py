@@ -308,12 +308,13 @@ def test_an_unfinished_change_in_a_strangers_run_touches_nothing_outside(copy):
     assert "tune" in RunFolder(copy).stages() and mine.exists() and not scratch_in(copy)
 
 
-def test_a_hub_model_that_is_cached_needs_no_network(copy, small, detector, log_file, tmp_path, monkeypatch):
+def test_a_hub_model_that_is_cached_needs_no_network(copy, small, job, log_file, tmp_path, monkeypatch):
     cached = tmp_path / "hub/models--some--tiny"
     shutil.copytree(small.model, cached / "snapshots" / ("0" * 40))
     write_text(cached / "refs/main", "0" * 40)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(cached.parent))
     evidencekit.tune(copy, model="some/tiny", overwrite=True)
     moved = Path(shutil.move(copy, tmp_path / "moved"))
-    assert evidencekit.predict(moved, log_file) == evidencekit.predict(detector, log_file)
+    # Opened afresh, since a detector remembers odds from other batches, which differ in their last digits.
+    assert evidencekit.predict(moved, log_file) == evidencekit.predict(job.report.parent, log_file)
     assert evidencekit.export(moved, quant="none")
