@@ -94,6 +94,8 @@ def in_nearest_year(seconds: pl.Series, near: float) -> pl.Series:
 
 def date_orders(cells: pl.Series) -> dict[bool, pl.Series]:
     """The seconds under each `day_first` that reads the most cells. Empty where the order makes no difference."""
+    if cells.is_empty():
+        return {}
     parts = _parts(cells.alias("cell"))
     readings = {order: _seconds(parts, order) for order in (True, False)}
     if readings[True].equals(readings[False]):
@@ -117,6 +119,9 @@ def looks_like_times(cells: pl.Series) -> bool:
 
 def are_times(text: pl.Series) -> pl.Series:
     """Whether each cell is a written date or time of day, in either order of day and month."""
+    # Each has two numbers or more. Parsing costs as much as reading a small file, however few the cells.
+    if not (possible := text.str.contains("[0-9][^0-9]+[0-9]").fill_null(False)).any():
+        return possible
     parts = _parts(text)
     readable = _seconds(parts, day_first=True).is_not_null() | _seconds(parts, day_first=False).is_not_null()
     # 1.2.10 is a version more often than a date, and fourteen digits may be a counter.
