@@ -1,7 +1,7 @@
 """Time and peak memory of every command, and of its Python function, on a small input and one ten times as large.
 
 The inputs are simulated with a seed of their own, so --data is not read. Training is cut short, by the same amount at
-both sizes, since its length is a setting. It takes about 35 minutes on two cores.
+both sizes, since its length is a setting. It takes about 50 minutes on two cores.
 """
 
 import sys
